@@ -1,0 +1,33 @@
+# What CI runs is what you run. `make test K8S=1.31 ONLY=crd` narrows a run.
+K8S ?=
+ONLY ?=
+export NODE_READINESS_TEST_K8S := $(K8S)
+
+.PHONY: help build demo test test-nodes lint generate deb
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the debug binaries
+	cargo build --workspace --locked
+
+demo: build ## Tell the story on a local control plane; KEEP=1 leaves it up
+	@target/debug/demo $(if $(KEEP),--keep)
+
+test: build ## Run the unit, property and API-server tests
+	cargo test --workspace --locked --no-fail-fast -- $(ONLY)
+
+test-nodes: build ## Run the tests on real systemd and kubelets (needs root)
+	tests/lab/run $(ONLY)
+
+lint: ## Check formatting, clippy, shell scripts and dependencies
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	git grep -lE '^#!.*/(env )?(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck --external-sources
+	cargo deny check bans licenses sources
+
+generate: build ## Rewrite the CRD, the probe schema and deploy/install.yaml
+	NODE_READINESS_REGENERATE=1 cargo test --workspace --locked -- is_up_to_date
+
+deb: ## Build the Debian package into dist/
+	systemd/build-deb
