@@ -1,1 +1,5 @@
-//! Tests.
+//! Tests against a real API server.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod local_cluster;
+mod tools;

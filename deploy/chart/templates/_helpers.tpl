@@ -1,0 +1,91 @@
+{{/*
+Object names are fixed, not derived from the release: the identities are a public contract, and a second
+release in one cluster should fail rather than put two agents on each node.
+*/}}
+
+{{- define "node-readiness.labels" -}}
+app.kubernetes.io/name: node-readiness
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Takes the component's name. */}}
+{{- define "node-readiness.selector" -}}
+app.kubernetes.io/name: node-readiness
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* The DaemonSet's agents, and those under systemd. */}}
+{{- define "node-readiness.agentSubjects" -}}
+- kind: ServiceAccount
+  name: node-readiness-agent
+  namespace: {{ .Release.Namespace | quote }}
+- kind: Group
+  apiGroup: rbac.authorization.k8s.io
+  name: node-readiness:agents
+{{- end }}
+
+{{/* What lets a pod run on a node where nothing else does. Takes (list $ componentValues). */}}
+{{- define "node-readiness.pod" -}}
+{{- $root := first . }}
+{{- $component := last . -}}
+hostNetwork: true
+dnsPolicy: Default
+enableServiceLinks: false
+{{- with $component.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+nodeSelector:
+  {{- toYaml (merge (dict "kubernetes.io/os" "linux") (default dict $component.nodeSelector)) | nindent 2 }}
+{{- with $component.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What both containers have in common. Takes (list $ componentValues). */}}
+{{- define "node-readiness.container" -}}
+{{- $root := first . }}
+{{- $component := last . -}}
+image: {{ printf "%s:%s" $root.Values.image.repository (default $root.Chart.AppVersion $root.Values.image.tag | toString) | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+ports:
+  - {name: metrics, containerPort: {{ $component.port }}}
+livenessProbe:
+  httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+  periodSeconds: 20
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {host: 127.0.0.1, port: metrics, path: /readyz}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- with $component.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "node-readiness.env" -}}
+- name: NODE_READINESS_NAMESPACE
+  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+{{- with .Values.apiServer.host }}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }}}
+{{- end }}
+{{- end }}
+
+{{/* 65534 is "nobody" on the host too: the system bus refuses a user that the host does not know. */}}
+{{- define "node-readiness.unprivileged" -}}
+runAsNonRoot: true
+runAsUser: 65534
+runAsGroup: 65534
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}

@@ -1,0 +1,100 @@
+{{- if .Values.agent.enabled }}
+{{- $agent := .Values.agent }}
+{{- $probes := default list .Values.probes }}
+
+{{- /* A probe that can never pass would hold every node that a rule selects. */}}
+{{- range $index, $probe := $probes }}
+  {{- range list "exec" "cri" }}
+    {{- if and (hasKey $probe .) (not $agent.hostAccess) }}
+      {{- fail (printf "probes[%d] (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $index $probe.condition .) }}
+    {{- end }}
+  {{- end }}
+  {{- with $probe.pod }}
+    {{- if not (has .namespace (default list $agent.podProbeNamespaces)) }}
+      {{- fail (printf "probes[%d] (%s): agents may not read pods in %q. Add it to agent.podProbeNamespaces." $index $probe.condition .namespace) }}
+    {{- end }}
+  {{- end }}
+{{- end -}}
+
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: node-readiness-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "node-readiness.labels" . | nindent 4 }}
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      {{- include "node-readiness.selector" "agent" | nindent 6 }}
+  minReadySeconds: {{ $agent.minReadySeconds }}
+  updateStrategy:
+    type: RollingUpdate
+    # No surge: a node has one enforcer.
+    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}, maxSurge: 0}
+  template:
+    metadata:
+      labels:
+        {{- toYaml (merge (include "node-readiness.selector" "agent" | fromYaml) (default dict $agent.podLabels)) | nindent 8 }}
+      # Probes are part of the template, so they roll out and back node by node. A ConfigMap would reach
+      # every node at once.
+      annotations:
+        {{- toYaml (merge (dict "readiness.k8s.io/probes" (printf "%s\n" (toYaml (dict "probes" $probes)))) (default dict $agent.podAnnotations)) | nindent 8 }}
+    spec:
+      serviceAccountName: node-readiness-agent
+      {{- include "node-readiness.pod" (list . $agent) | nindent 6 }}
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          command: [/node-readiness-agent]
+          args:
+            - run
+            - --mode=daemonset
+            - --host-root=/host
+            - --probes=/etc/node-readiness/probes.d
+            - --listen=0.0.0.0:{{ $agent.port }}
+            {{- range $agent.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- include "node-readiness.env" . | nindent 12 }}
+          {{- include "node-readiness.container" (list . $agent) | nindent 10 }}
+          securityContext:
+            {{- if $agent.hostAccess }}
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            # To run the host's programs in the host's root, and to open what only their owners may.
+            capabilities: {drop: [ALL], add: [SYS_CHROOT, DAC_OVERRIDE]}
+            seccompProfile: {type: RuntimeDefault}
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+            {{- else }}
+            {{- include "node-readiness.unprivileged" . | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            - {name: probes, mountPath: /etc/node-readiness/probes.d, readOnly: true}
+            # Without propagation the agent would miss later mounts, and keep unmounted volumes busy.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            {{- if $agent.journal }}
+            - {name: journal, mountPath: /run/systemd/journal, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: probes
+          downwardAPI:
+            items:
+              - path: probes.yaml
+                fieldRef: {fieldPath: "metadata.annotations['readiness.k8s.io/probes']"}
+        - name: host
+          hostPath: {path: /, type: Directory}
+        {{- if $agent.journal }}
+        # The folder, since journald may replace its socket. On a host without systemd it stays empty.
+        - name: journal
+          hostPath: {path: /run/systemd/journal, type: DirectoryOrCreate}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,40 @@
+{{- if .Values.fence.enabled -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: node-readiness-fence-slots
+  labels:
+    {{- include "node-readiness.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # Keeps the kubelets' heartbeats, which are Leases too, from being evaluated at all.
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, DELETE], resources: [leases]}
+  {{- include "node-readiness.forAgents" . | nindent 2 }}
+    - {name: lease, expression: "request.operation == 'DELETE' ? oldObject : object"}
+    - {name: rule, expression: "variables.lease.metadata.?labels[?'readiness.k8s.io/rule-uid'].orValue('')"}
+  validations:
+    {{- include "node-readiness.namesANode" . | nindent 4 }}
+    - expression: >-
+        variables.rule != '' && variables.lease.metadata.name.startsWith(variables.rule + '-') &&
+        variables.lease.metadata.name.substring(size(variables.rule) + 1).matches('^[0-9]+$')
+      reason: Forbidden
+      message: an agent may touch only slots, which are named <rule uid>-<number> and labelled readiness.k8s.io/rule-uid
+    - expression: variables.lease.?spec.?holderIdentity.orValue('') == variables.node
+      reason: Forbidden
+      messageExpression: "'the agent of ' + variables.node + ' may take and free only slots that name its own node'"
+    # Anything else could keep a slot taken after its Node is gone.
+    - expression: >-
+        request.operation == 'DELETE' ||
+        !has(object.metadata.finalizers) && size(object.metadata.?ownerReferences.orValue([])) == 1 &&
+        object.metadata.ownerReferences.all(owner,
+          owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == variables.node &&
+          !owner.?blockOwnerDeletion.orValue(false))
+      reason: Forbidden
+      message: a slot must be owned by the agent's Node alone, with no finalizer and no blockOwnerDeletion
+---
+{{ include "node-readiness.binding" (list . "node-readiness-fence-slots" "Deny") }}
+{{- end }}

@@ -1,0 +1,66 @@
+# One image holds the agent and the shim. None is published: docs/install-daemonset.md shows how to build it.
+image:
+  repository: node-readiness
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # As in a pod: [{name: my-registry}]
+  pullSecrets: []
+
+# Where the pods find the API server. With an empty host they use the `kubernetes` Service, whose address
+# works only once kube-proxy, or the CNI that replaces it, runs on the node.
+apiServer:
+  host: ""
+  port: 6443
+
+# What the agents check, as in a probe file (docs/probes.md). A change rolls out with the DaemonSet.
+#   - condition: example.com/CNIReady
+#     http: {url: "http://127.0.0.1:9099/readiness"}
+probes: []
+
+agent:
+  # false leaves out the DaemonSet, for clusters whose agents all run under systemd.
+  enabled: true
+  # Runs the agent as root, which `exec` and `cri` probes need. Read docs/security.md first.
+  hostAccess: false
+  # The namespaces that `pod` probes look into. Every node can then read the pod specs there.
+  podProbeNamespaces: []
+  # Logs to the host's journal as well as to the container's log.
+  journal: true
+  # Health and metrics, on the node's network.
+  port: 9862
+  maxUnavailable: 10%
+  # How long an updated agent must stay ready before the rollout moves on.
+  minReadySeconds: 5
+  priorityClassName: system-node-critical
+  # A node without an agent is never released, so narrow this with care.
+  nodeSelector: {}
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 128Mi}
+
+shim:
+  # Health and metrics, on the node's network.
+  port: 9863
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+# Confines each agent to its own Node, and the shim to reporting (docs/admission.md).
+fence:
+  enabled: true
+
+# Gives DaemonSets a toleration for each rule's taint (docs/admission.md).
+autoTolerate:
+  enabled: false
+  # The MutatingAdmissionPolicy version: v1, v1beta1 or v1alpha1. Empty asks the cluster.
+  apiVersion: ""

@@ -1,0 +1,57 @@
+//! The cluster's certificate authority.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key, in PEM.
+pub struct Credential {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    pub fn new() -> Result<Self> {
+        let mut params = subject("node-readiness-test-ca", None);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    pub fn own(&self) -> Credential {
+        Credential { certificate: self.0.pem(), key: self.0.key().serialize_pem() }
+    }
+
+    pub fn server(&self, address: IpAddr) -> Result<Credential> {
+        let names =
+            [&address.to_string(), "127.0.0.1", "localhost", "kubernetes.default.svc"].map(String::from);
+        let mut params = subject("kube-apiserver", None);
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+        self.sign(&params)
+    }
+
+    pub fn client(&self, user: &str, group: &str) -> Result<Credential> {
+        self.sign(&subject(user, Some(group)))
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Result<Credential> {
+        let key = KeyPair::generate()?;
+        Ok(Credential { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn subject(name: &str, organization: Option<&str>) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    if let Some(organization) = organization {
+        params.distinguished_name.push(DnType::OrganizationName, organization);
+    }
+    params
+}
