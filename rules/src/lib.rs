@@ -1,1 +1,38 @@
-//! Placeholder.
+//! The `NodeReadinessRule` API and the decision made from it.
+//!
+//! Nothing here reads a clock or does I/O: time and everything observed are arguments. The agent, the
+//! shim and the plugin therefore cannot disagree about a node, and a test can run years in a moment.
+//!
+//! ```text
+//! Rule ───────┐
+//! NodeView ───┼─► judge ─► Judgement ─┬─► plan ───► Step       what the agent does next
+//! AgentState ─┘   (one per rule)      └─► survey ─► Standing   what the shim and the plugin show
+//! ```
+
+mod agent;
+pub mod annotations;
+pub mod api;
+mod assess;
+mod condition;
+pub mod duration;
+mod judge;
+pub mod names;
+mod node;
+mod plan;
+mod rule;
+pub mod slots;
+mod survey;
+pub mod text;
+
+pub use agent::{AgentState, Boot, Mode, Moment};
+pub use api::{
+    ConditionPolicy, Effect, EnforcementMode, NodeReadinessRule, Requirement, RuleTaint, Selector, Spec,
+    TaintId,
+};
+pub use assess::{Assessment, Evidence, Finding, Outcome};
+pub use condition::{AGENT_READY, Condition, Status, Verdict, Verdicts, is_kubernetes_condition};
+pub use judge::{Freeze, Judgement, Stance, Wait, judge};
+pub use node::{NodeView, SlimNode};
+pub use plan::{Action, ConditionWrite, Decision, Reason, Step, TaintWrite, plan};
+pub use rule::{Rule, StoredRule};
+pub use survey::{AgentHealth, Position, Standing, Tally, survey, unclaimed_taints};

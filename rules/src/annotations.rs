@@ -1,0 +1,257 @@
+//! The Node annotations that are the agent's only memory. No other module knows their keys.
+//!
+//! Their values outlive any one release: add fields with defaults, and never rename one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    Mode, Rule, TaintId, Wait,
+    names::{PREFIX, is_dns_subdomain, is_readiness_key},
+};
+
+const AGENT: &str = "agent";
+const OVERRIDE: &str = "override";
+const HELD: &str = "held-";
+const PENDING: &str = "pending-";
+const COMPLETED: &str = "bootstrap-completed-";
+
+/// Annotations to set, or with `None` to remove, as a merge patch takes them.
+pub type Changes = BTreeMap<String, Option<String>>;
+
+/// Which agent enforces on the node, in which boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentRecord {
+    pub mode: Mode,
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    pub boot_time: Timestamp,
+    /// An agent saw this boot replace another. A first install is not a reboot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rebooted: bool,
+    /// The conditions that it probes, and so deletes when a probe is removed.
+    #[serde(default)]
+    pub conditions: BTreeSet<String>,
+    /// The nominal heartbeat period, by which a reader tells a silent agent.
+    pub heartbeat_seconds: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate_expiry: Option<Timestamp>,
+}
+
+/// A rule owns a taint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Held {
+    #[serde(rename = "rule-name")]
+    pub rule_name: String,
+    #[serde(flatten)]
+    pub taint: TaintId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+}
+
+/// A rule would move its taint, but waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    #[serde(rename = "rule-name")]
+    pub rule_name: String,
+    #[serde(rename = "reason")]
+    pub wait: Wait,
+    pub since: Timestamp,
+}
+
+/// A bootstrap-only rule has released the node once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Completed {
+    #[serde(rename = "rule-name")]
+    pub rule_name: String,
+}
+
+/// A person's order that some rules hold nothing on the node for a while. No agent writes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Override {
+    /// Rule names, or `*` for every rule.
+    pub rules: BTreeSet<String>,
+    pub until: Timestamp,
+    #[serde(default)]
+    pub reason: String,
+}
+
+impl Override {
+    pub fn key() -> String {
+        format!("{PREFIX}{OVERRIDE}")
+    }
+
+    pub fn covers(&self, rule_name: &str, now: Timestamp) -> bool {
+        now < self.until && (self.rules.contains(rule_name) || self.rules.contains("*"))
+    }
+}
+
+/// The per-rule annotations, by rule UID. (An older bootstrap marker is filed by rule name.)
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    pub held: BTreeMap<String, Held>,
+    pub pending: BTreeMap<String, Pending>,
+    pub completed: BTreeMap<String, Completed>,
+}
+
+impl Ledger {
+    pub fn has_completed(&self, rule: &Rule) -> bool {
+        self.completed.contains_key(&rule.uid) || self.completed.contains_key(&rule.name)
+    }
+
+    /// The rules that own `taint`, as UID and record.
+    pub fn owners<'a>(&'a self, taint: &'a TaintId) -> impl Iterator<Item = (&'a String, &'a Held)> {
+        self.held.iter().filter(move |(_, held)| held.taint == *taint)
+    }
+
+    /// Every rule that an annotation mentions: how it is filed, and its name.
+    pub fn mentions(&self) -> impl Iterator<Item = (&String, &String)> {
+        let held = self.held.iter().map(|(id, record)| (id, &record.rule_name));
+        let pending = self.pending.iter().map(|(id, record)| (id, &record.rule_name));
+        held.chain(pending).chain(self.completed.iter().map(|(id, record)| (id, &record.rule_name)))
+    }
+
+    /// What turns this ledger into `wanted`.
+    pub fn changes(&self, wanted: &Self) -> Changes {
+        differences(HELD, &self.held, &wanted.held)
+            .chain(differences(PENDING, &self.pending, &wanted.pending))
+            .chain(differences(COMPLETED, &self.completed, &wanted.completed))
+            .collect()
+    }
+}
+
+fn differences<'a, T: PartialEq + Serialize>(
+    kind: &'a str,
+    old: &'a BTreeMap<String, T>,
+    new: &'a BTreeMap<String, T>,
+) -> impl Iterator<Item = (String, Option<String>)> {
+    let changed = old.keys().chain(new.keys()).filter(|id| old.get(*id) != new.get(*id));
+    changed
+        .map(move |id| (format!("{PREFIX}{kind}{id}"), new.get(id).map(|record| json!(record).to_string())))
+}
+
+impl AgentRecord {
+    pub fn changes(&self) -> Changes {
+        [(format!("{PREFIX}{AGENT}"), Some(json!(self).to_string()))].into()
+    }
+}
+
+/// All that a Node's annotations say to us.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Annotations {
+    pub agent: Option<AgentRecord>,
+    pub ledger: Ledger,
+    pub overrule: Option<Override>,
+    /// Keys of ours whose values make no sense, with the cause. They count as absent.
+    pub unreadable: BTreeMap<String, String>,
+}
+
+impl Annotations {
+    pub fn read(annotations: &BTreeMap<String, String>) -> Self {
+        let mut read = Self::default();
+        for (key, value) in annotations {
+            if let Some(name) = key.strip_prefix(PREFIX)
+                && let Err(cause) = read.take(name, value)
+            {
+                read.unreadable.insert(key.clone(), crate::text::printable(&cause.to_string(), 256));
+            }
+        }
+        read
+    }
+
+    fn take(&mut self, name: &str, value: &str) -> Result<(), Box<dyn std::error::Error>> {
+        // The name goes into a request's path when the agent asks whether the rule is gone.
+        let check = |name: &str| is_dns_subdomain(name).then_some(()).ok_or("rule-name is not a rule's name");
+        if name == AGENT {
+            self.agent = Some(serde_json::from_str(value)?);
+        } else if name == OVERRIDE {
+            self.overrule = Some(serde_json::from_str(value)?);
+        } else if let Some(uid) = name.strip_prefix(HELD) {
+            let held: Held = serde_json::from_str(value)?;
+            check(&held.rule_name)?;
+            if !is_readiness_key(&held.taint.key) {
+                return Err("key is not a readiness taint".into());
+            }
+            self.ledger.held.insert(uid.to_owned(), held);
+        } else if let Some(uid) = name.strip_prefix(PENDING) {
+            let pending: Pending = serde_json::from_str(value)?;
+            check(&pending.rule_name)?;
+            self.ledger.pending.insert(uid.to_owned(), pending);
+        } else if let Some(id) = name.strip_prefix(COMPLETED) {
+            // The older marker ends in the rule's name, and its value says nothing.
+            let completed = serde_json::from_str(value).unwrap_or(Completed { rule_name: id.to_owned() });
+            check(&completed.rule_name)?;
+            self.ledger.completed.insert(id.to_owned(), completed);
+        }
+        Ok(())
+    }
+
+    /// What removes every annotation of ours, a person's override included.
+    pub fn erasure(&self) -> Changes {
+        let mut changes = self.ledger.changes(&Ledger::default());
+        let agent = self.agent.as_ref().map(|_| format!("{PREFIX}{AGENT}"));
+        let overrule = self.overrule.as_ref().map(|_| Override::key());
+        changes.extend(
+            agent.into_iter().chain(overrule).chain(self.unreadable.keys().cloned()).map(|key| (key, None)),
+        );
+        changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> Annotations {
+        Annotations::read(
+            &pairs.iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.to_string())).collect(),
+        )
+    }
+
+    /// These strings are on users' Nodes. Every later release must read them.
+    #[test]
+    fn the_stored_forms_are_read_and_written_back_unchanged() {
+        let stored = [
+            (
+                "agent",
+                r#"{"bootID":"b1","bootTime":"2026-01-01T00:00:00Z","certificateExpiry":"2027-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300,"mode":"daemonset","rebooted":true}"#,
+            ),
+            ("bootstrap-completed-u3", r#"{"rule-name":"cni"}"#),
+            (
+                "held-u1",
+                r#"{"effect":"NoSchedule","key":"readiness.k8s.io/gpu","rule-name":"gpu","since":"2026-01-01T00:00:05Z"}"#,
+            ),
+            ("pending-u2", r#"{"reason":"Budget","rule-name":"disk","since":"2026-01-01T00:00:07Z"}"#),
+        ];
+        let annotations = read(&stored);
+        let mut written = Ledger::default().changes(&annotations.ledger);
+        written.extend(annotations.agent.unwrap().changes());
+        let parse = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(
+            written
+                .iter()
+                .map(|(key, value)| (key.clone(), parse(value.as_ref().unwrap())))
+                .collect::<Vec<_>>(),
+            stored.map(|(name, value)| (format!("{PREFIX}{name}"), parse(value))),
+        );
+    }
+
+    #[test]
+    fn a_record_cannot_make_a_rule_the_owner_of_a_foreign_taint() {
+        let annotations = read(&[(
+            "held-u1",
+            r#"{"rule-name":"x","key":"node.kubernetes.io/unschedulable","effect":"NoSchedule"}"#,
+        )]);
+        assert_eq!(annotations.ledger, Ledger::default());
+        assert_eq!(annotations.unreadable["readiness.k8s.io/held-u1"], "key is not a readiness taint");
+    }
+
+    #[test]
+    fn the_older_bootstrap_marker_names_its_rule_in_the_key() {
+        assert_eq!(read(&[("bootstrap-completed-cni", "true")]).ledger.completed["cni"].rule_name, "cni");
+    }
+}

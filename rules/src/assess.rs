@@ -1,0 +1,200 @@
+//! Whether a node meets a rule's conditions.
+
+use std::{fmt, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    AgentState, Condition, ConditionPolicy, Moment, NodeView, Requirement, Spec, Status,
+    duration::{Human, between},
+    text::printable,
+};
+
+/// Ordered so that `allOf` is the least of its parts and `anyOf` the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Unmet,
+    /// Too early to say. It neither adds a taint nor removes one.
+    Undecided,
+    Met,
+}
+
+impl From<bool> for Outcome {
+    fn from(met: bool) -> Self {
+        if met { Self::Met } else { Self::Unmet }
+    }
+}
+
+/// What a finding rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    Reported(Status),
+    Missing,
+    /// Its probe has no verdict yet.
+    Awaited,
+    /// Older than `maxAge`.
+    Stale(Status),
+    /// Last written before the node rebooted.
+    LastBoot,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding<'a> {
+    pub requirement: &'a Requirement,
+    pub evidence: Evidence,
+    pub outcome: Outcome,
+    /// The writer's own words, not yet made printable.
+    pub message: &'a str,
+    /// When time alone will change this finding.
+    changes_in: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assessment<'a> {
+    pub outcome: Outcome,
+    /// In the rule's order.
+    pub findings: Vec<Finding<'a>>,
+}
+
+impl<'a> Assessment<'a> {
+    /// The findings that brought the outcome about.
+    pub fn deciding(&self) -> impl Iterator<Item = &Finding<'a>> {
+        self.findings.iter().filter(|finding| finding.outcome == self.outcome)
+    }
+
+    pub(crate) fn changes_in(&self) -> Option<Duration> {
+        self.findings.iter().filter_map(|finding| finding.changes_in).min()
+    }
+}
+
+pub(crate) fn assess<'a>(
+    spec: &'a Spec,
+    node: &'a NodeView,
+    agent: Option<&'a AgentState>,
+    now: Moment,
+) -> Assessment<'a> {
+    let void_before = reboot_time(node, agent).filter(|_| spec.recheck_on_reboot);
+    let find = |requirement: &'a Requirement| {
+        probed(requirement, node, agent).unwrap_or_else(|| {
+            match node.conditions.get(&requirement.condition) {
+                None => {
+                    Finding::new(requirement, Evidence::Missing, requirement.is_met_when_missing().into())
+                }
+                Some(condition) if void_before.is_some() && condition.last_written() < void_before => {
+                    Finding::new(requirement, Evidence::LastBoot, Outcome::Unmet)
+                }
+                Some(condition) => published(requirement, condition, agent, now),
+            }
+        })
+    };
+    let findings: Vec<Finding> = spec.conditions.iter().map(find).collect();
+    let outcomes = findings.iter().map(|finding| finding.outcome);
+    let outcome = match spec.condition_policy.unwrap_or_default() {
+        ConditionPolicy::AllOf => outcomes.min(),
+        ConditionPolicy::AnyOf => outcomes.max(),
+    };
+    Assessment { outcome: outcome.unwrap_or(Outcome::Undecided), findings }
+}
+
+/// When this boot began, if it is known to have followed another.
+fn reboot_time(node: &NodeView, agent: Option<&AgentState>) -> Option<Timestamp> {
+    match agent {
+        Some(agent) if node.predates(&agent.boot) => Some(agent.boot.time),
+        _ => node.annotations.agent.as_ref().filter(|record| record.rebooted).map(|record| record.boot_time),
+    }
+}
+
+/// The finding on a condition that is the agent's to write. Its verdict counts before it is published,
+/// which is how a hold can precede the condition; the plan keeps a release from doing so.
+fn probed<'a>(
+    requirement: &'a Requirement,
+    node: &NodeView,
+    agent: Option<&'a AgentState>,
+) -> Option<Finding<'a>> {
+    let name = &requirement.condition;
+    let awaited = Finding::new(requirement, Evidence::Awaited, Outcome::Undecided);
+    let Some(agent) = agent else {
+        return (node.is_probed(name) && !node.conditions.contains_key(name)).then_some(awaited);
+    };
+    let about_to_be_deleted = |evidence| {
+        let outcome = if requirement.is_met_when_missing() { Outcome::Undecided } else { Outcome::Unmet };
+        Finding::new(requirement, evidence, outcome)
+    };
+    match agent.verdicts.get(name) {
+        Some(Some(verdict)) => Some(Finding::reported(requirement, verdict.status, &verdict.message)),
+        Some(None) if node.predates(&agent.boot) => Some(about_to_be_deleted(Evidence::LastBoot)),
+        Some(None) => Some(awaited),
+        None => node.is_probed(name).then(|| about_to_be_deleted(Evidence::Missing)),
+    }
+}
+
+fn published<'a>(
+    requirement: &'a Requirement,
+    condition: &'a Condition,
+    agent: Option<&AgentState>,
+    now: Moment,
+) -> Finding<'a> {
+    let reported = Finding::reported(requirement, condition.status, &condition.message);
+    let Some(max_age) = requirement.max_age else { return reported };
+    let age = condition.last_written().map_or(max_age, |written| between(written, now.wall));
+    if age < max_age {
+        return Finding { changes_in: Some(max_age - age), ..reported };
+    }
+    // While the API server was away the writer could not write, so it gets a full `maxAge` to show itself.
+    let connected = agent.map_or(max_age, |agent| {
+        agent.connected_since.map_or(Duration::ZERO, |since| now.uptime.saturating_sub(since))
+    });
+    let (outcome, changes_in) = if connected < max_age {
+        (Outcome::Undecided, Some(max_age - connected))
+    } else {
+        (Outcome::Unmet, None)
+    };
+    Finding { evidence: Evidence::Stale(condition.status), outcome, changes_in, ..reported }
+}
+
+impl<'a> Finding<'a> {
+    fn new(requirement: &'a Requirement, evidence: Evidence, outcome: Outcome) -> Self {
+        Self { requirement, evidence, outcome, message: "", changes_in: None }
+    }
+
+    fn reported(requirement: &'a Requirement, status: Status, message: &'a str) -> Self {
+        let outcome = (status == requirement.required_status).into();
+        Self { message, ..Self::new(requirement, Evidence::Reported(status), outcome) }
+    }
+}
+
+impl fmt::Display for Finding<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", printable(&self.requirement.condition, 316))?;
+        match (self.evidence, self.requirement.default_status) {
+            (Evidence::Reported(status), _) if self.outcome == Outcome::Met || self.message.is_empty() => {
+                write!(f, "is {status}")
+            }
+            (Evidence::Reported(status), _) => write!(f, "is {status} ({})", printable(self.message, 200)),
+            (Evidence::Missing, Some(default)) => write!(f, "is missing and counts as {default}"),
+            (Evidence::Missing, None) => write!(f, "is missing"),
+            (Evidence::Awaited, _) => write!(f, "awaits its probe's first verdict"),
+            (Evidence::Stale(_), _) => {
+                write!(
+                    f,
+                    "has had no heartbeat for over {}",
+                    Human(self.requirement.max_age.unwrap_or_default())
+                )
+            }
+            (Evidence::LastBoot, _) => write!(f, "has not been reported since the reboot"),
+        }
+    }
+}
+
+/// The deciding findings, as a clause: `example.com/GPUReady is True`.
+impl fmt::Display for Assessment<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 4;
+        let shown: Vec<String> = self.deciding().take(SHOWN).map(ToString::to_string).collect();
+        f.write_str(&shown.join(", "))?;
+        match self.deciding().skip(SHOWN).count() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The write to the Node: taints, with the per-rule annotations that say who owns them.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
+use serde_json::{Value, json};
+
+use super::{Action, Decision, Reason};
+use crate::{
+    AgentState, Effect, EnforcementMode, Judgement, Moment, NodeView, RuleTaint, Stance, TaintId, Wait,
+    annotations::{Completed, Held, Ledger, Pending},
+    duration::{between, whole_seconds},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TaintWrite {
+    pub taints: Vec<Taint>,
+    pub ledger: Ledger,
+    pub decisions: Vec<Decision>,
+    /// Names of the rules whose bootstrap this write completes.
+    pub completes: Vec<String>,
+}
+
+impl TaintWrite {
+    /// A merge patch, valid for this revision of the Node only: the list of taints is replaced whole.
+    pub fn patch(&self, node: &NodeView) -> Value {
+        let annotations = node.annotations.ledger.changes(&self.ledger);
+        json!({
+            "metadata": {"resourceVersion": node.resource_version, "annotations": annotations},
+            "spec": {"taints": self.taints},
+        })
+    }
+
+    /// What the patch does to the Node.
+    pub fn apply(&self, node: &mut NodeView) {
+        node.taints.clone_from(&self.taints);
+        node.annotations.ledger.clone_from(&self.ledger);
+    }
+
+    /// Whether `node` shows this write, for when its reply was lost.
+    pub fn has_landed(&self, node: &NodeView) -> bool {
+        let shows = |decision: &Decision| {
+            node.has_taint(&decision.taint) == self.taints.iter().any(|taint| decision.taint.is(taint))
+        };
+        node.annotations.ledger == self.ledger && self.decisions.iter().all(shows)
+    }
+}
+
+/// Whether the rule must act before the conditions are written: to add its taint, or to void a bootstrap
+/// while the Node still shows that there was a reboot.
+pub(super) fn is_urgent(judgement: &Judgement, node: &NodeView) -> bool {
+    (judgement.stance == Stance::Hold && !judgement.tainted) || voids_bootstrap(judgement, node)
+}
+
+fn voids_bootstrap(judgement: &Judgement, node: &NodeView) -> bool {
+    let is_live = judgement.rule.freeze().is_none() && judgement.stance != Stance::Unmatched;
+    is_live
+        && is_bootstrap(judgement)
+        && !judgement.completed
+        && node.annotations.ledger.has_completed(judgement.rule)
+}
+
+fn is_bootstrap(judgement: &Judgement) -> bool {
+    judgement.rule.spec().is_some_and(|spec| spec.enforcement_mode == EnforcementMode::BootstrapOnly)
+}
+
+/// A write in the making. Rules say what they want one by one; which taints go is settled at the end.
+pub(super) struct Draft<'a> {
+    node: &'a NodeView,
+    rebooted: bool,
+    now: Timestamp,
+    write: TaintWrite,
+    /// Releases by rules that do not own the taint. They only count if it does go.
+    removals: Vec<Decision>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(node: &'a NodeView, agent: &AgentState, now: Moment) -> Self {
+        let write = TaintWrite {
+            taints: node.taints.clone(),
+            ledger: node.annotations.ledger.clone(),
+            decisions: Vec::new(),
+            completes: Vec::new(),
+        };
+        Self {
+            node,
+            rebooted: node.predates(&agent.boot),
+            now: whole_seconds(now.wall),
+            write,
+            removals: Vec::new(),
+        }
+    }
+
+    pub fn follow(&mut self, judgement: &Judgement) {
+        let Judgement { rule, stance, tainted, completed, .. } = *judgement;
+        let voided = voids_bootstrap(judgement, self.node);
+        if voided || rule.terminating {
+            self.write.ledger.completed.retain(|id, _| *id != rule.uid && *id != rule.name);
+        }
+        if voided && stance != Stance::Hold {
+            // Whatever else it wants can wait until the new boot is on record.
+            return;
+        }
+        let claimed = rule.spec().filter(|_| rule.freeze().is_none()).map(|spec| &spec.taint);
+        match (stance, claimed) {
+            (Stance::Unmatched, _) | (Stance::Overridden, None) => self.let_go(judgement, None),
+            (Stance::Overridden | Stance::Release, Some(taint)) => self.let_go(judgement, Some(taint.id())),
+            (Stance::Frozen(_), _) | (_, None) => {}
+            (Stance::Hold, Some(taint)) => self.own(judgement, taint),
+            (_, Some(_)) if !tainted => self.let_go(judgement, None),
+            (_, Some(_)) if completed => {}
+            (_, Some(taint)) => self.own(judgement, taint),
+        }
+        if stance == Stance::Release && is_bootstrap(judgement) && !completed {
+            self.write.ledger.completed.insert(rule.uid.clone(), Completed { rule_name: rule.name.clone() });
+            self.write.completes.push(rule.name.clone());
+        }
+        match (stance, claimed) {
+            (Stance::Waiting(wait), Some(taint)) => self.defer(judgement, wait, taint.id()),
+            _ => drop(self.write.ledger.pending.remove(&rule.uid)),
+        }
+    }
+
+    /// Drops all trace of a rule that is confirmed to be gone.
+    pub fn forget(&mut self, id: &str) {
+        self.write.ledger.pending.remove(id);
+        self.write.ledger.completed.remove(id);
+        if let Some(held) = self.write.ledger.held.remove(id) {
+            self.release(Decision::rule_deleted(&held.rule_name, held.taint), held.since);
+        }
+    }
+
+    fn own(&mut self, judgement: &Judgement, taint: &RuleTaint) {
+        let (rule, id) = (judgement.rule, taint.id());
+        match self.write.ledger.held.get(&rule.uid) {
+            Some(held) if held.taint == id && judgement.tainted => return,
+            // The rule's taint was edited under a CRD that allowed it.
+            Some(held) if held.taint != id => self.let_go(judgement, None),
+            _ => {}
+        }
+        let held = Held { rule_name: rule.name.clone(), taint: id.clone(), since: Some(self.now) };
+        self.write.ledger.held.insert(rule.uid.clone(), held);
+        if !self.write.taints.iter().any(|taint| id.is(taint)) {
+            self.write.taints.push(Taint {
+                key: taint.key.clone(),
+                value: taint.value.clone().filter(|value| !value.is_empty()),
+                effect: taint.effect.as_str().to_owned(),
+                // Pods' tolerationSeconds count from here.
+                time_added: (taint.effect == Effect::NoExecute).then_some(Time(self.now)),
+            });
+        }
+        let decision =
+            Decision::new(if judgement.tainted { Action::Adopt } else { Action::Hold }, judgement, id);
+        let reason = if self.rebooted { Reason::Rebooted } else { decision.reason };
+        self.write.decisions.push(Decision { reason, ..decision });
+    }
+
+    /// Gives up what the rule owns, and asks for `claimed` to go even if it does not own that.
+    fn let_go(&mut self, judgement: &Judgement, claimed: Option<TaintId>) {
+        let release = |taint| Decision::new(Action::Release, judgement, taint);
+        match (self.write.ledger.held.remove(&judgement.rule.uid), claimed) {
+            (Some(held), _) => self.release(release(held.taint), held.since),
+            (None, Some(taint)) if judgement.tainted => self.removals.push(release(taint)),
+            (None, _) => {}
+        }
+    }
+
+    fn release(&mut self, decision: Decision, since: Option<Timestamp>) {
+        if self.node.has_taint(&decision.taint) {
+            self.write
+                .decisions
+                .push(Decision { held_for: since.map(|since| between(since, self.now)), ..decision });
+        }
+    }
+
+    fn defer(&mut self, judgement: &Judgement, wait: Wait, taint: TaintId) {
+        let rule = judgement.rule;
+        if self.write.ledger.pending.get(&rule.uid).is_none_or(|pending| pending.wait != wait) {
+            let pending = Pending { rule_name: rule.name.clone(), wait, since: self.now };
+            self.write.ledger.pending.insert(rule.uid.clone(), pending);
+            self.write.decisions.push(Decision::new(Action::Defer, judgement, taint));
+        }
+    }
+
+    /// Removes each released taint that has no owner left. `None` if the write would change nothing.
+    pub fn finish(self) -> Option<TaintWrite> {
+        let Self { node, mut write, removals, .. } = self;
+        let TaintWrite { taints, ledger, decisions, .. } = &mut write;
+        decisions
+            .extend(removals.into_iter().filter(|removal| ledger.owners(&removal.taint).next().is_none()));
+        for release in decisions.iter_mut().filter(|decision| decision.action == Action::Release) {
+            let owners: BTreeSet<String> =
+                ledger.owners(&release.taint).map(|(_, held)| held.rule_name.clone()).collect();
+            if owners.is_empty() {
+                taints.retain(|taint| !release.taint.is(taint));
+            }
+            release.other_owners = owners.into_iter().collect();
+        }
+        (write.taints != node.taints || write.ledger != node.annotations.ledger).then_some(write)
+    }
+}

@@ -1,0 +1,124 @@
+//! A node as seen from outside, by the shim and the plugin: only what the Node itself shows.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+
+use crate::{
+    AGENT_READY, Evidence, Judgement, NodeView, Rule, Stance, Wait, duration::between, judge, names::PREFIX,
+};
+
+/// Allows for clock skew and a slow API server, beyond two missed heartbeats.
+const SILENCE_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentHealth {
+    /// No agent has written to this Node.
+    Absent,
+    Silent {
+        since: Timestamp,
+    },
+    Alive,
+}
+
+impl AgentHealth {
+    pub fn of(node: &NodeView, now: Timestamp) -> Self {
+        let heartbeat = node.conditions.get(AGENT_READY).and_then(|condition| condition.heartbeat);
+        let (Some(record), Some(since)) = (&node.annotations.agent, heartbeat) else { return Self::Absent };
+        let limit = Duration::from_secs(record.heartbeat_seconds.into()) * 2 + SILENCE_MARGIN;
+        if between(since, now) > limit { Self::Silent { since } } else { Self::Alive }
+    }
+}
+
+/// Every matched node is in exactly one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Position {
+    /// It carries the taint on this rule's account.
+    Held,
+    /// It would be held, but the rule waits.
+    Deferred(Wait),
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing<'a> {
+    pub judgement: Judgement<'a>,
+    pub position: Position,
+    /// Since when it has been held or deferred, if an agent has recorded that.
+    pub since: Option<Timestamp>,
+    /// A working agent would add or remove the taint now.
+    pub disagrees: bool,
+}
+
+/// Where `node` stands with `rule`; `None` if the rule does not match it.
+pub fn survey<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<Standing<'a>> {
+    let ledger = &node.annotations.ledger;
+    let owned = ledger.held.get(&rule.uid).filter(|held| node.has_taint(&held.taint));
+    let judgement = judge(rule, node, None, now.into());
+    if judgement.stance == Stance::Unmatched || (rule.spec().is_none() && owned.is_none()) {
+        return None;
+    }
+    let taint = rule.spec().map(|spec| spec.taint.id());
+    let others_own = taint.is_some_and(|taint| ledger.owners(&taint).any(|(uid, _)| *uid != rule.uid));
+    let wants_it = matches!(judgement.stance, Stance::Hold | Stance::Undecided);
+    let answers_for_taint = judgement.tainted && rule.freeze().is_none() && (wants_it || !others_own);
+
+    let (position, since) = match judgement.stance {
+        _ if owned.is_some() || answers_for_taint => (Position::Held, owned.and_then(|held| held.since)),
+        Stance::Waiting(wait) if !judgement.tainted => {
+            (Position::Deferred(wait), ledger.pending.get(&rule.uid).map(|pending| pending.since))
+        }
+        _ => (Position::Released, None),
+    };
+    // How long the agent has been connected, and so whether a stale condition counts yet, does not show.
+    let rests_on_stale =
+        judgement.assessment.deciding().all(|finding| matches!(finding.evidence, Evidence::Stale(_)));
+    let disagrees = match judgement.stance {
+        Stance::Hold => !judgement.tainted && !rests_on_stale,
+        Stance::Release | Stance::Overridden => position == Position::Held && !others_own,
+        _ => false,
+    };
+    Some(Standing { judgement, position, since, disagrees })
+}
+
+/// The readiness taints that no rule claims or owns. Nothing will remove them.
+pub fn unclaimed_taints<'a>(node: &'a NodeView, rules: &'a [Rule]) -> impl Iterator<Item = &'a Taint> {
+    node.taints.iter().filter(|taint| {
+        let live = rules.iter().filter(|rule| rule.freeze().is_none());
+        taint.key.starts_with(PREFIX)
+            && !node.annotations.ledger.held.values().any(|held| held.taint.is(taint))
+            && !live.filter_map(|rule| rule.matching(&node.labels)).any(|spec| spec.taint.id().is(taint))
+    })
+}
+
+/// One rule's standings, counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub held: usize,
+    pub released: usize,
+    pub deferred: BTreeMap<Wait, usize>,
+    /// When the longest hold began.
+    pub oldest_hold: Option<Timestamp>,
+}
+
+impl Tally {
+    pub fn count(&mut self, standing: &Standing) {
+        match standing.position {
+            Position::Held => {
+                self.held += 1;
+                self.oldest_hold = self.oldest_hold.into_iter().chain(standing.since).min();
+            }
+            Position::Deferred(wait) => *self.deferred.entry(wait).or_default() += 1,
+            Position::Released => self.released += 1,
+        }
+    }
+
+    pub fn all_deferred(&self) -> usize {
+        self.deferred.values().sum()
+    }
+
+    pub fn matched(&self) -> usize {
+        self.held + self.released + self.all_deferred()
+    }
+}
