@@ -1,0 +1,125 @@
+//! The connection to the API server.
+//!
+//! kube's own speaks HTTP/1.1, so the first write after a quiet spell pays for a TLS handshake, and a dead
+//! peer shows after five minutes. This one is a single HTTP/2 connection that is kept open and pinged.
+
+use std::{path::PathBuf, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{
+    HeaderValue, Request, Response, StatusCode, Uri,
+    header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT},
+};
+use hyper::body::Incoming;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{
+        Client as Http,
+        connect::{Connect, HttpConnector, proxy::Tunnel},
+    },
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
+use tower::{BoxError, ServiceBuilder};
+
+use crate::{Failure, FailureKind, failure::DEADLINE};
+
+/// A silent connection is given up within this plus [`DEADLINE`].
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // Otherwise HTTP/2's small frames wait on delayed ACKs, and every write takes 40 ms longer.
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    // For a load balancer that only offers HTTP/1.1, which has no pings.
+    tcp.set_keepalive(Some(PING_INTERVAL));
+    tcp.set_keepalive_interval(Some(DEADLINE));
+    tcp.set_keepalive_retries(Some(2));
+
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+    }
+    let tls = tls.enable_all_versions();
+    match config.proxy_url.clone() {
+        None => over(tls.wrap_connector(tcp), config, user_agent),
+        Some(proxy) if proxy.scheme_str() == Some("http") => {
+            over(tls.wrap_connector(tunnel(proxy, tcp)?), config, user_agent)
+        }
+        Some(proxy) if proxy.scheme_str() == Some("https") => {
+            let to_proxy = config.rustls_https_connector_with_connector(tcp)?;
+            over(tls.wrap_connector(tunnel(proxy, to_proxy)?), config, user_agent)
+        }
+        Some(_) => Err("only http:// and https:// proxies are supported".into()),
+    }
+}
+
+fn tunnel<C>(proxy: Uri, connector: C) -> Result<Tunnel<C>, BoxError> {
+    let user = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
+    let login = user.map(|(user, _)| {
+        BASE64_STANDARD.encode(percent_encoding::percent_decode_str(user).collect::<Vec<u8>>())
+    });
+    let tunnel = Tunnel::new(proxy, connector);
+    Ok(match login {
+        Some(login) => tunnel.with_auth(format!("Basic {login}").try_into()?),
+        None => tunnel,
+    })
+}
+
+fn over<C>(connector: C, mut config: Config, user_agent: &str) -> Result<Client, BoxError>
+where
+    C: Connect + Clone + Send + Sync + 'static,
+{
+    let http: Http<C, Body> = Http::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_idle_timeout(None)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .http2_keep_alive_timeout(DEADLINE)
+        .http2_keep_alive_while_idle(true)
+        .build(connector);
+    config.headers.push((USER_AGENT, user_agent.try_into()?));
+    // kube would go on sending a rotated token for up to a minute, and does not trim the file.
+    let token_file = config.auth_info.token_file.take().map(PathBuf::from);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .service_fn(move |request| send(http.clone(), token_file.clone(), request));
+    Ok(Client::new(service, config.default_namespace))
+}
+
+async fn send<C>(
+    http: Http<C, Body>,
+    token_file: Option<PathBuf>,
+    mut request: Request<Body>,
+) -> Result<Response<Incoming>, BoxError>
+where
+    C: Connect + Clone + Send + Sync + 'static,
+{
+    if let Some(path) = token_file {
+        let token = std::fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))?;
+        bearer.set_sensitive(true);
+        request.headers_mut().insert(AUTHORIZATION, bearer);
+    }
+    let response =
+        tokio::time::timeout(DEADLINE, http.request(request)).await.map_err(|_| Failure::timed_out())??;
+
+    // kube keeps only an error's body, and this is in a header.
+    let status = response.status();
+    let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    if let Some(seconds) =
+        asked.filter(|_| status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
+    {
+        let failure = Failure::new(FailureKind::Unavailable, format!("the API server answered {status}"));
+        return Err(Failure { retry_after: Some(Duration::from_secs(seconds)), ..failure }.into());
+    }
+    Ok(response)
+}
