@@ -1,0 +1,120 @@
+//! File events for all probes and the reload, through one inotify instance: a user has only 128 of them,
+//! and on a node every root container draws on the same allowance.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use futures_util::StreamExt;
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask, Watches};
+use tokio::sync::Notify;
+
+use super::outcome::cause;
+use super::worker::{Task, lock};
+
+const ENTRIES: WatchMask =
+    WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(WatchMask::ATTRIB);
+
+pub struct Notifier {
+    /// `None` if the kernel refused an instance.
+    watches: Option<Watches>,
+    interests: Arc<Mutex<Vec<Interest>>>,
+    _reader: Option<Task>,
+}
+
+struct Interest {
+    watch: WatchDescriptor,
+    wants: Box<dyn Fn(&OsStr) -> bool + Send>,
+    owner: Arc<Arc<Notify>>,
+}
+
+impl Notifier {
+    pub fn start() -> Self {
+        let interests = Arc::<Mutex<Vec<Interest>>>::default();
+        let mut events = match Inotify::init().and_then(|inotify| inotify.into_event_stream(vec![0; 4096])) {
+            Ok(events) => events,
+            Err(error) => {
+                let cause = cause(&error);
+                tracing::warn!(
+                    "polling files for want of inotify ({cause}); raise fs.inotify.max_user_instances"
+                );
+                return Self { watches: None, interests, _reader: None };
+            }
+        };
+        let watches = Some(events.watches());
+        let listeners = interests.clone();
+        let reader = Task::spawn(async move {
+            while let Some(Ok(event)) = events.next().await {
+                let lost = event.mask.contains(EventMask::Q_OVERFLOW);
+                for interest in lock(&listeners).iter() {
+                    if lost || interest.watch == event.wd && event.name.as_deref().is_none_or(&interest.wants)
+                    {
+                        interest.owner.notify_one();
+                    }
+                }
+                // The stream never yields by itself while events keep coming.
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+        Self { watches, interests, _reader: Some(reader) }
+    }
+
+    pub fn subscribe(self: &Arc<Self>, wake: &Arc<Notify>) -> Subscription {
+        Subscription { notifier: self.clone(), owner: Arc::new(wake.clone()), complete: true }
+    }
+}
+
+/// The watches behind one look at the file system. Each is set before the look that it covers, and the next
+/// subscription is made before this one is dropped, so no change falls in between. Adding a watch blocks.
+pub struct Subscription {
+    notifier: Arc<Notifier>,
+    /// Whom to wake. The outer `Arc` is this subscription's identity.
+    owner: Arc<Arc<Notify>>,
+    complete: bool,
+}
+
+impl Subscription {
+    /// Wakes when `name` appears in `folder`, goes, or changes its mode or time.
+    pub fn entry(&mut self, folder: &Path, name: &OsStr) {
+        let name = name.to_owned();
+        self.entries(folder, move |changed| changed == name);
+    }
+
+    /// The same for every name that `wants` accepts.
+    pub fn entries(&mut self, folder: &Path, wants: impl Fn(&OsStr) -> bool + Send + 'static) {
+        self.add(folder, ENTRIES, Box::new(wants));
+    }
+
+    /// Wakes when a file is written, or one in a folder whose name `wants` accepts.
+    pub fn writes(&mut self, path: &Path, wants: fn(&OsStr) -> bool) {
+        self.add(path, WatchMask::MODIFY, Box::new(wants));
+    }
+
+    /// Whether every watch could be set.
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    fn add(&mut self, path: &Path, mask: WatchMask, wants: Box<dyn Fn(&OsStr) -> bool + Send>) {
+        let watches = self.notifier.watches.clone();
+        match watches.and_then(|mut watches| watches.add(path, mask | WatchMask::MASK_ADD).ok()) {
+            Some(watch) => {
+                lock(&self.notifier.interests).push(Interest { watch, wants, owner: self.owner.clone() });
+            }
+            None => self.complete = false,
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let Some(mut watches) = self.notifier.watches.clone() else { return };
+        let mut interests = lock(&self.notifier.interests);
+        let mine: Vec<_> = interests.extract_if(.., |it| Arc::ptr_eq(&it.owner, &self.owner)).collect();
+        for Interest { watch, .. } in mine {
+            if !interests.iter().any(|other| other.watch == watch) {
+                let _already_gone = watches.remove(watch);
+            }
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Keeps the right probes running, and gathers their verdicts for the agent's loop.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use prometheus_client::registry::Registry;
+use rules::{Boot, NodeView, Status, Verdict, Verdicts};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::cluster::{Cluster, KubeletReport};
+use super::host::Host;
+use super::metrics::Metrics;
+use super::parse::LoadError;
+use super::reload::{Loaded, Reloader};
+use super::runner::{Runner, Shared};
+use super::spec::Probe;
+use super::tracker::Tracker;
+use super::worker::{Task, lock};
+
+/// Runs a task for each probe that applies to this node. Dropping it ends them, and their commands, at once.
+pub struct Prober {
+    probes: Vec<Arc<Probe>>,
+    running: BTreeMap<String, Running>,
+    shared: Arc<Shared>,
+    reloader: Reloader,
+    config_error: Option<LoadError>,
+    cluster: Option<Cluster>,
+    /// As last seen; kept while the Node is deleted.
+    node: Option<NodeView>,
+    kubelet: watch::Sender<KubeletReport>,
+    changed: Arc<Notify>,
+    metrics: Metrics,
+}
+
+struct Running {
+    probe: Arc<Probe>,
+    tracker: Arc<Mutex<Tracker>>,
+    /// Whether the tracker has been told the condition's earlier status.
+    resumed: bool,
+    /// `None` while it waits for the cluster.
+    task: Option<Task>,
+}
+
+impl Prober {
+    /// Loads the probes at `probes`, a file or a folder that need not exist yet, and starts them.
+    pub fn start(probes: PathBuf, host: Host, registry: &mut Registry) -> Result<Self, LoadError> {
+        let shared = Shared::new(host);
+        let (probes, reloader) = Reloader::start(&probes, &shared.notifier)?;
+        let mut prober = Self {
+            probes: probes.into_iter().map(Arc::new).collect(),
+            running: BTreeMap::new(),
+            shared,
+            reloader,
+            config_error: None,
+            cluster: None,
+            node: None,
+            kubelet: watch::Sender::default(),
+            changed: Arc::default(),
+            metrics: Metrics::register(registry),
+        };
+        prober.reconcile();
+        Ok(prober)
+    }
+
+    /// Gives the probes that ask the cluster a client, or a new one.
+    pub fn connect(&mut self, client: kube::Client, node_name: &str, boot: &Boot) {
+        let kubelet = self.kubelet.subscribe();
+        self.cluster = Some(Cluster { client, node_name: node_name.into(), boot: boot.clone(), kubelet });
+        for running in self.running.values_mut().filter(|running| running.probe.needs_cluster()) {
+            running.task = None;
+        }
+        self.reconcile();
+    }
+
+    /// Takes in a revision of the Node. Verdicts are fit to act on once there has been one.
+    pub fn observe(&mut self, node: Option<&NodeView>) {
+        let Some(node) = node else { return };
+        self.kubelet.send_if_modified(|report| report.update(node));
+        let last = self.node.replace(node.clone());
+        let recreated = last.as_ref().is_some_and(|last| last.uid != node.uid);
+        if recreated {
+            // What the cluster said of the old Node says nothing of this one.
+            self.running.retain(|_, running| !running.probe.needs_cluster());
+        }
+        if recreated || last.is_none_or(|last| last.labels != node.labels) {
+            self.reconcile();
+        }
+    }
+
+    /// Reads the probe files again, once they are still.
+    pub fn reload(&mut self) {
+        self.reloader.look_again();
+    }
+
+    /// Returns when `verdicts` or `config_error` may have changed in more than a message. Cancel-safe.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            () = self.changed.notified() => {}
+            Some(loaded) = self.reloader.next() => self.replace_probes(loaded),
+        }
+    }
+
+    /// An entry for each probe that applies to this node; `None` until its first verdict.
+    pub fn verdicts(&self) -> Verdicts {
+        let verdict = |running: &Running| lock(&running.tracker).verdict();
+        self.running.iter().map(|(condition, running)| (condition.clone(), verdict(running))).collect()
+    }
+
+    /// Why the files on disk are not the probes in use.
+    pub fn config_error(&self) -> Option<&LoadError> {
+        self.config_error.as_ref()
+    }
+
+    fn replace_probes(&mut self, loaded: Loaded) {
+        self.metrics.config_valid.set(loaded.is_ok().into());
+        self.config_error = match loaded {
+            Ok(probes) => {
+                tracing::info!("reloaded the probe files: {} in use", count(probes.len()));
+                self.probes = probes.into_iter().map(Arc::new).collect();
+                self.reconcile();
+                None
+            }
+            Err(error) => {
+                tracing::error!("keeping the last good probes: {error}");
+                Some(error)
+            }
+        };
+    }
+
+    /// Starts and stops tasks to match the files and the Node's labels. An unchanged probe runs on.
+    fn reconcile(&mut self) {
+        let mut before = std::mem::take(&mut self.running);
+        for probe in self.probes.iter().filter(|probe| applies(probe, self.node.as_ref())) {
+            let mut running = match before.remove(&probe.condition) {
+                Some(running) if running.probe == *probe => running,
+                predecessor => Running::new(probe.clone(), predecessor),
+            };
+            if let (Some(node), Some(cluster)) = (&self.node, &self.cluster) {
+                running.resume(node.published(&probe.condition, &cluster.boot));
+            }
+            running.task = running.task.take().or_else(|| self.spawn(&running));
+            self.running.insert(probe.condition.clone(), running);
+        }
+        before.keys().for_each(|condition| self.metrics.forget(condition));
+        self.changed.notify_one();
+    }
+
+    fn spawn(&self, running: &Running) -> Option<Task> {
+        let (probe, tracker, changed) =
+            (running.probe.clone(), running.tracker.clone(), self.changed.clone());
+        let mut runner = Runner::new(probe.clone(), self.shared.clone());
+        if probe.needs_cluster() {
+            let cluster = self.cluster.as_ref().filter(|_| self.node.is_some())?;
+            runner.context.feed = Some(cluster.feed(&probe, runner.context.wake.clone()));
+        }
+        let record = self.metrics.recorder(&probe.condition);
+        let mut last = lock(&tracker).gist();
+        Some(Task::spawn(async move {
+            let repeat = runner.repeat(&tracker, |outcome, took| {
+                record(outcome, took);
+                let tracker = lock(&tracker);
+                let (before, gist) = (last, tracker.gist());
+                last = gist;
+                if gist != before {
+                    changed.notify_one();
+                }
+                if gist.map(|(status, _)| status) != before.map(|(status, _)| status)
+                    && let Some(verdict) = tracker.verdict()
+                {
+                    log_transition(&probe.condition, &verdict, tracker.is_passing());
+                }
+            });
+            match repeat.await {}
+        }))
+    }
+}
+
+impl Drop for Prober {
+    fn drop(&mut self) {
+        // The aborted tasks would do this too, but only if the runtime gets to them.
+        self.shared.children.kill_all();
+    }
+}
+
+impl Running {
+    /// An edited probe carries on from the verdict of its `predecessor`, which the Node may not show yet.
+    fn new(probe: Arc<Probe>, predecessor: Option<Running>) -> Self {
+        let tracker = Arc::new(Mutex::new(Tracker::new(probe.clone())));
+        let mut running = Self { probe, tracker, resumed: false, task: None };
+        if let Some(old) = predecessor.filter(|old| old.resumed)
+            && let Some((status, _)) = lock(&old.tracker).gist()
+        {
+            running.resume(Some(status));
+        }
+        running
+    }
+
+    fn resume(&mut self, earlier: Option<Status>) {
+        if let (false, Some(status)) = (std::mem::replace(&mut self.resumed, true), earlier) {
+            lock(&self.tracker).resume(status, Instant::now());
+        }
+    }
+}
+
+fn applies(probe: &Probe, node: Option<&NodeView>) -> bool {
+    probe
+        .node_selector
+        .as_ref()
+        .is_none_or(|selector| node.is_some_and(|node| selector.matches(&node.labels)))
+}
+
+fn log_transition(condition: &str, Verdict { status, reason, message }: &Verdict, passing: bool) {
+    let reason = reason.as_str();
+    if passing {
+        tracing::info!(condition, reason, "{condition} is {status}: {message}");
+    } else {
+        tracing::warn!(condition, reason, "{condition} is {status}: {message}");
+    }
+}
+
+fn count(probes: usize) -> String {
+    format!("{probes} probe{}", if probes == 1 { "" } else { "s" })
+}

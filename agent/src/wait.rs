@@ -1,0 +1,91 @@
+//! `wait`: blocks until local probes pass, for a unit's `ExecStartPre=`.
+
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rules::duration::Human;
+use tokio::sync::watch;
+
+use crate::check::{BAD_INPUT, Source, unless_interrupted};
+use crate::probes::{self, Probe, Runner, Shared, Span, Tracker, lock};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The condition whose probe must pass; repeat it for several
+    #[arg(
+        long = "for",
+        env = "NODE_READINESS_FOR",
+        value_name = "CONDITION",
+        required = true,
+        value_delimiter = ','
+    )]
+    conditions: Vec<String>,
+    /// When to give up, such as 90s or 5m
+    #[arg(long, env = "NODE_READINESS_TIMEOUT", value_name = "DURATION", default_value = "1m")]
+    timeout: Span,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub async fn run(args: Args) -> ExitCode {
+    let probes = match choose(&args) {
+        Ok(probes) => probes,
+        Err(error) => {
+            eprintln!("error: {error}");
+            return BAD_INPUT.into();
+        }
+    };
+    let shared = args.source.shared();
+    let waits = probes.into_iter().map(|probe| wait_for(probe.into(), shared.clone(), args.timeout.0));
+    match unless_interrupted(join_all(waits)).await {
+        Some(passed) if !passed.contains(&false) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn choose(args: &Args) -> Result<Vec<Probe>, String> {
+    let probes = args.source.load().map_err(|error| error.to_string())?;
+    let find = |condition: &String| match probes.iter().find(|probe| probe.condition == *condition) {
+        Some(probe) if probe.needs_cluster() => Err(format!(
+            "{condition} is a `{}` probe, which needs the cluster and a running kubelet; wait for a local probe",
+            probe.kind()
+        )),
+        Some(probe) => Ok(probe.clone()),
+        None => {
+            let closest =
+                probes.iter().map(|it| &it.condition).min_by_key(|it| strsim::levenshtein(it, condition));
+            let hint = closest.map(|closest| format!("; the closest is {closest}")).unwrap_or_default();
+            let condition = rules::text::printable(condition, 316);
+            Err(format!("no probe in {} writes {condition}{hint}", args.source.probes.display()))
+        }
+    };
+    args.conditions.iter().map(find).collect()
+}
+
+/// Whether the probe passed in time. Says what it is waiting for whenever the reason changes.
+async fn wait_for(probe: Arc<Probe>, shared: Arc<Shared>, timeout: Duration) -> bool {
+    let condition = &probe.condition;
+    let tracker = Mutex::new(Tracker::new(probe.clone()));
+    let (report, mut passing) = watch::channel(false);
+    let (mut reason, mut message) = (String::new(), String::from("its first run has not ended"));
+    let probing = Runner::new(probe.clone(), shared).repeat(&tracker, |outcome, _| {
+        let verdict = probes::verdict(&probe, outcome);
+        if outcome.is_err() && verdict.reason != reason {
+            eprintln!("waiting for {condition}: {}", verdict.message);
+        }
+        (reason, message) = (verdict.reason, verdict.message);
+        report.send_replace(lock(&tracker).is_passing());
+    });
+    let passed = tokio::select! {
+        never = probing => match never {},
+        passed = tokio::time::timeout(timeout, passing.wait_for(|passing| *passing)) => passed.is_ok(),
+    };
+    match passed {
+        true => eprintln!("{condition} passes: {message}"),
+        false => eprintln!("error: {condition} did not pass within {}: {message}", Human(timeout)),
+    }
+    passed
+}
