@@ -31,7 +31,7 @@ mod wait;
 use std::path::{Path, PathBuf};
 
 pub use audit::AuditEntry;
-pub use cluster::{Cluster, Identity, Options};
+pub use cluster::{Cluster, Identity, Options, Shared};
 pub use command::{Output, Run};
 pub use daemon::{Agent, Daemon, Launch, binary, http_get};
 pub use node::{NodeExt, taint};

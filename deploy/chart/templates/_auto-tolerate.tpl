@@ -26,33 +26,47 @@
 {{- end }}
 {{- end }}
 
-{{/* What the two policies share, ending in an open list of variables. Takes the operations to match. */}}
-{{- define "node-readiness.forDaemonSets" -}}
-failurePolicy: Ignore
-reinvocationPolicy: Never
-matchConstraints:
-  resourceRules:
-    - {apiGroups: [apps], apiVersions: [v1], operations: [{{ . }}], resources: [daemonsets]}
-matchConditions:
-  - name: has-not-opted-out
-    expression: object.metadata.?annotations[?'readiness.k8s.io/auto-tolerate'].orValue('').trim().lowerAscii() != 'false'
-variables:
-  - name: choice
-    expression: object.metadata.?annotations[?'readiness.k8s.io/auto-tolerate'].orValue('').trim()
-  - name: wantsAll
-    expression: variables.choice.lowerAscii() in ['', 'true']
-  - name: wantedKeys
-    expression: variables.choice.split(',').map(key, key.trim())
-  - name: tolerations
-    expression: object.spec.template.spec.?tolerations.orValue([])
-  # True if the pod template is the stored one, give or take tolerations that this policy would have added.
-  - name: sameTemplate
-    expression: >-
-      request.operation == 'UPDATE' &&
-      object.spec.template.metadata == oldObject.spec.template.metadata &&
-      {{- include "node-readiness.sameBut" (list "spec.template.spec" "['tolerations']") | nindent 6 }} &&
-      variables.tolerations == oldObject.spec.template.spec.?tolerations.orValue([]).filter(t,
-        t in variables.tolerations || !(
-          t.?key.orValue('').startsWith('readiness.k8s.io/') && t.?operator.orValue('') == 'Exists' &&
-          has(t.effect) && !has(t.tolerationSeconds) && (variables.wantsAll || t.key in variables.wantedKeys)))
+{{/* The rest are pieces of CEL. They are pasted in because 1.32 refuses `variables` in a mutation. */}}
+
+{{- define "node-readiness.cel.choice" -}}
+object.metadata.?annotations[?'readiness.k8s.io/auto-tolerate'].orValue('').trim()
+{{- end }}
+
+{{- define "node-readiness.cel.tolerations" -}}
+object.spec.template.spec.?tolerations.orValue([])
+{{- end }}
+
+{{/* Whether the DaemonSet's annotation asks for this taint key. "false" is a list that names none. */}}
+{{- define "node-readiness.cel.wants" -}}
+({{ include "node-readiness.cel.choice" . }}.lowerAscii() in ['', 'true'] ||
+ {{ include "node-readiness.cel.choice" . }}.split(',').exists(key, key.trim() == {{ . }}))
+{{- end }}
+
+{{/* Whether the pod template is the stored one, less some tolerations of the kind that we add. */}}
+{{- define "node-readiness.cel.sameTemplate" -}}
+request.operation == 'UPDATE' &&
+object.spec.template.metadata == oldObject.spec.template.metadata &&
+{{ include "node-readiness.sameBut" (list "spec.template.spec" "['tolerations']") }} &&
+{{ include "node-readiness.cel.tolerations" . }} ==
+  oldObject.spec.template.spec.?tolerations.orValue([]).filter(t,
+    t in {{ include "node-readiness.cel.tolerations" . }} || !(
+      t.?key.orValue('').startsWith('readiness.k8s.io/') && t.?operator.orValue('') == 'Exists' &&
+      has(t.effect) && !has(t.tolerationSeconds) &&
+      {{- include "node-readiness.cel.wants" "t.key" | nindent 6 }}))
+{{- end }}
+
+{{/*
+The tolerations that the DaemonSet wants and lacks. A malformed entry in the ConfigMap would make it invalid, and
+a foreign key is not ours to tolerate. An Equal toleration does not count: a node may carry the taint with any value.
+*/}}
+{{- define "node-readiness.cel.missing" -}}
+params.?data.?taints.orValue('').split(',')
+  .filter(entry, entry.matches(
+    '^readiness[.]k8s[.]io/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?:(NoSchedule|PreferNoSchedule|NoExecute)$'))
+  .map(entry, {'key': entry.split(':')[0], 'operator': 'Exists', 'effect': entry.split(':')[1]})
+  .filter(taint,
+    {{- include "node-readiness.cel.wants" "taint.key" | nindent 4 }} &&
+    !{{ include "node-readiness.cel.tolerations" . }}.exists(t,
+      t.?operator.orValue('') == 'Exists' &&
+      t.?key.orValue('') in ['', taint.key] && t.?effect.orValue('') in ['', taint.effect]))
 {{- end }}

@@ -50,8 +50,10 @@ imagePullSecrets:
 {{/* What both containers have in common. Takes (list $ componentValues). */}}
 {{- define "node-readiness.container" -}}
 {{- $root := first . }}
-{{- $component := last . -}}
-image: {{ printf "%s:%s" $root.Values.image.repository (default $root.Chart.AppVersion $root.Values.image.tag | toString) | quote }}
+{{- $component := last . }}
+{{- /* Through JSON, or a tag such as 20260101 would print as a float. */}}
+{{- $tag := default $root.Chart.AppVersion $root.Values.image.tag -}}
+image: {{ printf "%s:%s" $root.Values.image.repository ($tag | toJson | trimAll "\"") | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 ports:

@@ -9,29 +9,26 @@ metadata:
     {{- include "node-readiness.labels" . | nindent 4 }}
 spec:
   paramKind: {apiVersion: v1, kind: ConfigMap}
-  {{- include "node-readiness.forDaemonSets" "CREATE, UPDATE" | nindent 2 }}
-    # A malformed entry would make the DaemonSet invalid, and a foreign key is not ours to tolerate.
-    - name: taints
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets]}
+  matchConditions:
+    - name: template-is-new-or-changing
       expression: >-
-        params.?data.?taints.orValue('').split(',').map(entry, entry.trim())
-          .filter(entry, entry.matches(
-            '^readiness[.]k8s[.]io/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?:(NoSchedule|PreferNoSchedule|NoExecute)$'))
-          .map(entry, {'key': entry.split(':')[0], 'operator': 'Exists', 'effect': entry.split(':')[1]})
-    # An Equal toleration does not count: a node may carry the taint with any value.
-    - name: missing
-      expression: >-
-        variables.taints.filter(taint,
-          (variables.wantsAll || taint.key in variables.wantedKeys) &&
-          !variables.tolerations.exists(t,
-            t.?operator.orValue('') == 'Exists' &&
-            t.?key.orValue('') in ['', taint.key] && t.?effect.orValue('') in ['', taint.effect]))
+        !({{ include "node-readiness.cel.sameTemplate" . | indent 8 | trim }})
   mutations:
     # Tolerations are an atomic list, which an apply configuration may not change.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.sameTemplate || size(variables.missing) == 0 ? [] :
-          [JSONPatch{op: 'add', path: '/spec/template/spec/tolerations', value: variables.tolerations + variables.missing}]
+          [{{ include "node-readiness.cel.missing" . | indent 10 | trim }}
+          ].filter(missing, size(missing) > 0).map(missing, JSONPatch{
+            op: 'add',
+            path: '/spec/template/spec/tolerations',
+            value: {{ include "node-readiness.cel.tolerations" . }} + missing
+          })
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding
@@ -52,13 +49,22 @@ metadata:
   labels:
     {{- include "node-readiness.labels" . | nindent 4 }}
 spec:
-  {{- include "node-readiness.forDaemonSets" "UPDATE" | nindent 2 }}
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets]}
+  matchConditions:
+    - name: template-is-unchanged
+      expression: >-
+        {{- include "node-readiness.cel.sameTemplate" . | nindent 8 }}
+    - name: had-tolerations
+      expression: has(oldObject.spec.template.spec.tolerations)
   mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.sameTemplate && has(oldObject.spec.template.spec.tolerations) ?
-          [JSONPatch{op: 'add', path: '/spec/template/spec/tolerations', value: oldObject.spec.template.spec.tolerations}] : []
+          [JSONPatch{op: 'add', path: '/spec/template/spec/tolerations', value: oldObject.spec.template.spec.tolerations}]
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding

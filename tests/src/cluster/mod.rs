@@ -4,6 +4,7 @@ mod identity;
 mod options;
 mod pki;
 mod plane;
+mod shared;
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
@@ -12,11 +13,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
 pub use self::identity::Identity;
 pub use self::options::Options;
 use self::plane::ControlPlane;
+pub use self::shared::Shared;
 use crate::rest::has_code;
 use crate::{RULES, Rest, Run, binary, eventually, repo, tools};
 
@@ -31,12 +32,10 @@ impl Cluster {
     /// The cluster that all tests of this process share, with default values and an audit log. Keep to names
     /// from [`crate::unique`], run no shim on it, and leave its API server and chart alone.
     pub async fn shared() -> Self {
-        static SHARED: OnceCell<Result<Arc<ControlPlane>>> = OnceCell::const_new();
-        let start = async || Ok(Self::private().audit().try_start().await?.plane);
-        match SHARED.get_or_init(start).await {
-            Ok(plane) => Self::attach(plane.clone()).await,
-            Err(error) => panic!("cannot start the shared cluster: {error:#}"),
-        }
+        static SHARED: Shared = Shared::new();
+        // Hardened clusters turn this plugin on, and slots have owners.
+        let strict_owners = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+        SHARED.get(Self::private().audit().api_server_arg(strict_owners).start()).await
     }
 
     /// A cluster of one's own, at about ten seconds of processor time.
@@ -139,14 +138,17 @@ impl Cluster {
         install.args(["--create-namespace", "--reset-values", "--values", "-"]).stdin(values).await.ok();
         let agent = self.host_identity("harness").rest().await;
         eventually("agents to be allowed to list rules", async || agent.get(RULES).await, Result::is_ok)
-            .await;
+            .await
+            .unwrap();
         if values["fence"]["enabled"] != false {
             // The API server loads policies about once a second.
             let path =
                 format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases?dryRun=All", self.namespace());
             let stray = json!({"metadata": {"name": "not-a-slot"}});
             let fenced = |reply: &kube::Result<Value>| format!("{reply:?}").contains("node-readiness-fence");
-            eventually("the fence to deny", async || agent.post(&path, &stray).await, fenced).await;
+            eventually("the fence to deny", async || agent.post(&path, &stray).await, fenced)
+                .await
+                .unwrap_err();
         }
     }
 

@@ -151,7 +151,7 @@ fn api_server(
         "--tls-private-key-file=serving.key",
         "--client-ca-file=ca.crt",
         "--authorization-mode=Node,RBAC",
-        "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+        "--enable-admission-plugins=NodeRestriction",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=tokens.crt",
         "--service-account-signing-key-file=tokens.key",

@@ -1,0 +1,38 @@
+//! Files that are derived from the chart, or that it derives from others.
+
+use std::fs;
+
+use harness::repo;
+
+use super::{Objects, template};
+
+/// Pod Security refuses host networking at any level but `privileged`.
+const PREAMBLE: &str = "\
+# Generated from deploy/chart with its default values by `make generate`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: node-readiness
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+";
+
+fn regenerating() -> bool {
+    std::env::var_os("NODE_READINESS_REGENERATE").is_some_and(|value| value == "1")
+}
+
+#[tokio::test]
+async fn install_yaml_is_up_to_date() {
+    let path = repo("deploy/install.yaml");
+    let fresh = PREAMBLE.to_owned() + &template("", &["--include-crds"]).await.ok();
+    if regenerating() {
+        fs::write(&path, &fresh).unwrap();
+    }
+    // As objects, because versions of helm differ in white space and order.
+    let [committed, fresh] = [fs::read_to_string(path).unwrap(), fresh].map(|text| {
+        let mut objects = Objects::parse(&text).0;
+        objects.sort_by_key(|object| format!("{} {}", object["kind"], object["metadata"]["name"]));
+        objects
+    });
+    assert!(committed == fresh, "deploy/install.yaml is out of date; run `make generate`");
+}
