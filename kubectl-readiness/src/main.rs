@@ -1,1 +1,31 @@
-fn main() {}
+//! `kubectl readiness`, the operator's tool.
+//!
+//! Each command gathers a [`output::Report`], which is then shown as text, JSON or YAML. Whatever it says
+//! about a node comes from the `rules` crate, the code that the agent decides with.
+
+mod args;
+mod certificate;
+mod cluster;
+mod commands;
+mod kubeconfig;
+mod mirror;
+mod output;
+mod standing;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::{Answer, Cli};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match Cli::parse().run().await {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) => {
+            output::note(format!("error: {}", plumbing::describe(error.as_ref())));
+            ExitCode::from(2)
+        }
+    }
+}

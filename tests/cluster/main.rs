@@ -4,4 +4,5 @@
 mod admission;
 mod chart;
 mod local_cluster;
+mod plugin;
 mod tools;

@@ -1,0 +1,86 @@
+//! Words for what the `rules` crate finds, shared by the commands that show it.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+use rules::{
+    AgentHealth, EnforcementMode, Freeze, NodeView, Outcome, Position, Rule, Stance, Standing,
+    annotations::Held, survey,
+};
+
+use crate::output::{age, clean};
+
+pub fn state(rule: &Rule) -> &'static str {
+    match rule.freeze() {
+        _ if rule.terminating => "terminating",
+        Some(Freeze::CannotBeApplied) => "invalid",
+        Some(Freeze::DryRun) => "dry-run",
+        Some(Freeze::Suspended) => "suspended",
+        None => "enforcing",
+    }
+}
+
+pub fn mode(rule: &Rule) -> Option<&'static str> {
+    rule.spec().map(|spec| match spec.enforcement_mode {
+        EnforcementMode::BootstrapOnly => "bootstrap-only",
+        EnforcementMode::Continuous => "continuous",
+    })
+}
+
+pub fn taint_of(rule: &Rule) -> Option<String> {
+    rule.spec().map(|spec| clean(spec.taint.id()))
+}
+
+/// As `kubectl taint` writes it.
+pub fn spell(taint: &Taint) -> String {
+    let value = taint.value.as_ref().filter(|value| !value.is_empty()).map(|value| format!("={value}"));
+    clean(format!("{}{}:{}", taint.key, value.unwrap_or_default(), taint.effect))
+}
+
+/// Why no agent can be counted on to act on this node.
+pub fn agent_trouble(node: &NodeView, now: Timestamp) -> Option<String> {
+    match AgentHealth::of(node, now) {
+        AgentHealth::Alive => None,
+        AgentHealth::Absent => Some("no agent has reported from it".into()),
+        AgentHealth::Silent { since } => Some(format!("its agent has been silent for {}", age(since))),
+    }
+}
+
+/// What a working agent would have done already.
+pub fn overdue(standing: &Standing) -> Option<&'static str> {
+    standing.disagrees.then_some(match standing.position {
+        Position::Held => "the taint should be gone",
+        Position::Deferred(_) | Position::Released => "the taint should be there",
+    })
+}
+
+/// Whether only `dryRun` keeps the rule from holding the node.
+pub fn would_hold(standing: &Standing) -> bool {
+    let judgement = &standing.judgement;
+    judgement.stance == Stance::Frozen(Freeze::DryRun)
+        && judgement.assessment.outcome == Outcome::Unmet
+        && !judgement.completed
+        && standing.position == Position::Released
+}
+
+/// Taints of rules that are gone or no longer select the node. Only an agent at work lets go of them.
+pub fn left_behind<'a>(
+    node: &'a NodeView,
+    rules: &'a [Rule],
+    now: Timestamp,
+) -> impl Iterator<Item = &'a Held> {
+    let stands =
+        move |uid: &str| rules.iter().any(|rule| rule.uid == uid && survey(rule, node, now).is_some());
+    let held = node.annotations.ledger.held.iter();
+    held.filter(move |(uid, held)| node.has_taint(&held.taint) && !stands(uid)).map(|(_, held)| held)
+}
+
+/// The rules that an override names.
+pub fn overridden(rules: &BTreeSet<String>) -> String {
+    if rules.contains("*") {
+        "every rule".into()
+    } else {
+        clean(Vec::from_iter(rules.iter().cloned()).join(", "))
+    }
+}
