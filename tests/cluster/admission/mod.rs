@@ -5,7 +5,7 @@ mod eviction_warning;
 mod fence;
 mod versions;
 
-use harness::{Cluster, Shared};
+use harness::{Cluster, Shared, eventually_eq};
 use serde_json::{Value, json};
 
 /// Mutating policies arrived in 1.32.
@@ -37,4 +37,21 @@ fn assert_fenced(reply: kube::Result<Value>, reason: &str, request: &Value) {
     let message = &status.message;
     assert!(message.contains("node-readiness-fence") && message.contains(reason), "{request}: {message}");
     assert_eq!(status.code, 403);
+}
+
+#[tokio::test]
+async fn the_type_checker_has_no_warning_about_any_policy() {
+    let cluster = cluster().await;
+    let statuses = async || {
+        let list =
+            cluster.rest().get("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies").await;
+        list.unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|policy| policy["status"].clone())
+            .collect::<Vec<_>>()
+    };
+    let clean = json!({"observedGeneration": 1, "typeChecking": {}});
+    eventually_eq("the policies' statuses", statuses, vec![clean; 4]).await;
 }
