@@ -2,4 +2,22 @@
 
 pub mod check;
 pub mod probes;
+pub mod run;
+pub mod status;
 pub mod wait;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use rules::Mode;
+
+/// The name in the journal, in Events and in the API server's records.
+const PROGRAM: &str = "node-readiness-agent";
+
+/// Both modes use the host's network, and a node may run both.
+fn default_address(mode: Mode) -> SocketAddr {
+    let port = match mode {
+        Mode::Host => 9861,
+        Mode::DaemonSet => 9862,
+    };
+    (Ipv4Addr::UNSPECIFIED, port).into()
+}

@@ -1,25 +1,37 @@
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
+use agent::{check, probes::launcher, run, status, wait};
 use clap::Parser;
-use node_readiness_agent::probes::launcher;
-use node_readiness_agent::{check, wait};
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(name = "node-readiness-agent", version, about)]
 enum Command {
+    /// Probe this node, write its conditions and move its taints
+    Run(run::Args),
     /// Run each probe once, with no cluster
     Check(check::Args),
+    /// Ask the running agent why this node is held
+    Status(status::Args),
     /// Block until a local probe passes
     Wait(wait::Args),
     #[command(name = launcher::NAME, hide = true)]
     LaunchProbe(launcher::Args),
 }
 
-fn main() -> std::io::Result<ExitCode> {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-    Ok(match Command::parse() {
-        Command::Check(args) => runtime()?.block_on(check::run(args)),
-        Command::Wait(args) => runtime()?.block_on(wait::run(args)),
-        Command::LaunchProbe(args) => launcher::run(args),
-    })
+fn main() -> io::Result<ExitCode> {
+    match Command::parse() {
+        Command::Run(args) => block_on(run::run(args)),
+        Command::Check(args) => block_on(check::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Wait(args) => block_on(wait::run(args)),
+        Command::LaunchProbe(args) => Ok(launcher::run(args)),
+    }
+}
+
+fn block_on(command: impl Future<Output = ExitCode>) -> io::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let code = runtime.block_on(command);
+    // Dropping it would wait for a name lookup that may never return.
+    runtime.shutdown_background();
+    Ok(code)
 }

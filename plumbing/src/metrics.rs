@@ -52,11 +52,9 @@ where
         metric
     }
 
-    pub fn retain(&mut self, rules: &[Rule]) {
-        let exists = |labels: &Labels| {
-            labels.first().is_some_and(|(_, name)| rules.iter().any(|rule| rule.name == *name))
-        };
-        for labels in self.series.extract_if(|labels| !exists(labels)) {
+    /// Keeps the series of the rules whose name `exists`.
+    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        for labels in self.series.extract_if(|labels| !labels.first().is_some_and(|(_, rule)| exists(rule))) {
             self.family.remove(&labels);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,6 +24,7 @@ pub struct Rule {
     pub name: String,
     pub uid: String,
     pub generation: i64,
+    pub created: Option<Timestamp>,
     /// Deleted, but kept by a finalizer. It counts as gone.
     pub terminating: bool,
     spec: Option<Spec>,
@@ -34,19 +36,28 @@ impl Rule {
         let defect = spec.defects().first().map(ToString::to_string);
         // A malformed selector cannot say that a node has stopped matching, so it must not be asked.
         let spec = spec.node_selector.validate().is_ok().then_some(spec);
-        Self { name: name.into(), uid: uid.into(), generation: 1, terminating: false, spec, defect }
+        Self {
+            name: name.into(),
+            uid: uid.into(),
+            generation: 1,
+            created: None,
+            terminating: false,
+            spec,
+            defect,
+        }
     }
 
     pub fn read(metadata: &ObjectMeta, spec: &Value) -> Self {
         let name = metadata.name.clone().unwrap_or_default();
         let uid = metadata.uid.clone().unwrap_or_default();
         let generation = metadata.generation.unwrap_or_default();
+        let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
         let terminating = metadata.deletion_timestamp.is_some();
         match Spec::deserialize(spec) {
-            Ok(spec) => Self { generation, terminating, ..Self::new(name, uid, spec) },
+            Ok(spec) => Self { generation, created, terminating, ..Self::new(name, uid, spec) },
             Err(error) => {
                 let defect = Some(crate::text::printable(&format!("spec: {error}"), 256));
-                Self { name, uid, generation, terminating, spec: None, defect }
+                Self { name, uid, generation, created, terminating, spec: None, defect }
             }
         }
     }

@@ -51,6 +51,12 @@ impl ConditionWrite {
         node.conditions.retain(|name, _| !self.delete.contains(name));
         node.conditions.extend(self.set.clone());
     }
+
+    pub fn has_landed(&self, node: &NodeView) -> bool {
+        node.annotations.agent.as_ref() == Some(&self.record)
+            && self.set.iter().all(|(name, condition)| node.conditions.get(name) == Some(condition))
+            && self.delete.iter().all(|name| !node.conditions.contains_key(name))
+    }
 }
 
 /// How far the Node is from saying what the agent knows.

@@ -38,7 +38,6 @@ impl TaintWrite {
         node.annotations.ledger.clone_from(&self.ledger);
     }
 
-    /// Whether `node` shows this write, for when its reply was lost.
     pub fn has_landed(&self, node: &NodeView) -> bool {
         let shows = |decision: &Decision| {
             node.has_taint(&decision.taint) == self.taints.iter().any(|taint| decision.taint.is(taint))

@@ -1,0 +1,64 @@
+//! Events on the Node. They go through a bounded queue, so that a slow API server costs Events and never
+//! a decision.
+
+use jiff::Timestamp;
+use kube::{Client, core::Request};
+use plumbing::{Failure, FailureKind, Trouble, request};
+use rules::{Action, Decision, NodeView, duration::whole_seconds, text::printable};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::PROGRAM;
+
+const QUEUE: usize = 128;
+
+pub struct Events(mpsc::Sender<(Client, Value)>);
+
+impl Events {
+    pub fn start() -> Self {
+        let (queue, mut queued) = mpsc::channel(QUEUE);
+        tokio::spawn(async move {
+            let mut trouble = Trouble::new("record an Event");
+            while let Some((client, event)) = queued.recv().await {
+                match create(client, event).await {
+                    Ok(()) => trouble.clear(),
+                    Err(failure) => trouble.report(&failure),
+                }
+            }
+        });
+        Self(queue)
+    }
+
+    pub fn record(&self, client: &Client, node: &NodeView, decision: &Decision) {
+        let reason = match decision.action {
+            Action::Hold => "TaintAdded",
+            Action::Adopt => "TaintAdopted",
+            Action::Release if decision.other_owners.is_empty() => "TaintRemoved",
+            _ => return,
+        };
+        let now = whole_seconds(Timestamp::now());
+        let event = json!({
+            "metadata": {"generateName": format!("{PROGRAM}-")},
+            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
+            "type": "Normal",
+            "reason": reason,
+            "message": printable(&format!("rule {}: {decision}", decision.rule), 1024),
+            "source": {"component": PROGRAM, "host": node.name},
+            "reportingComponent": PROGRAM,
+            "reportingInstance": node.name,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        // The journal has the decision in any case.
+        drop(self.0.try_send((client.clone(), event)));
+    }
+}
+
+/// Sent as plain JSON: the typed Event would add its whole codec to every node's memory.
+async fn create(client: Client, event: Value) -> Result<(), Failure> {
+    let create = Request::new("/api/v1/namespaces/default/events")
+        .create(&Default::default(), event.to_string().into());
+    let create = create.map_err(|error| Failure::new(FailureKind::Refused, error.to_string()))?;
+    request(client.request_text(create)).await.map(drop)
+}

@@ -1,0 +1,78 @@
+//! What the agent tells systemd. Reporting ready lets kubelet start, so it is the gate of a boot.
+
+use std::time::{Duration, Instant};
+
+use plumbing::Backoff;
+use rules::duration::Human;
+use sd_notify::NotifyState;
+use tracing::warn;
+
+/// While a node boots, each second without the API server may be one with the gate open.
+const EAGER_FOR: Duration = Duration::from_secs(300);
+
+pub struct Supervisor {
+    is_present: bool,
+    /// The uptime at which to stop keeping kubelet back. `None` once ready.
+    gate: Option<Duration>,
+    watchdog: Option<Duration>,
+    fed_at: Duration,
+    status: String,
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot notify systemd: {error}");
+    }
+}
+
+impl Supervisor {
+    pub fn new(gate_timeout: Duration) -> Self {
+        let is_present = std::env::var_os("NOTIFY_SOCKET").is_some();
+        Self {
+            is_present,
+            gate: is_present.then_some(gate_timeout),
+            watchdog: sd_notify::watchdog_enabled().map(|limit| limit / 3),
+            fed_at: Duration::ZERO,
+            status: String::new(),
+        }
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        if self.is_present { Backoff::eager_until(Instant::now() + EAGER_FOR) } else { Backoff::default() }
+    }
+
+    pub fn wake_at(&self) -> impl Iterator<Item = Duration> {
+        self.gate.into_iter().chain(self.watchdog.map(|period| self.fed_at + period))
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.is_present
+    }
+
+    /// Called on each turn of the loop. `is_decided` says that the Node needs nothing more from us.
+    pub fn report(&mut self, status: String, is_decided: bool, now: Duration) {
+        if self.watchdog.is_some_and(|period| now >= self.fed_at + period) {
+            self.fed_at = now;
+            notify(NotifyState::Watchdog);
+        }
+        if status != self.status {
+            notify(NotifyState::Status(&status));
+            self.status = status;
+        }
+        if let Some(limit) = self.gate.take_if(|limit| is_decided || now >= *limit) {
+            if !is_decided {
+                let status = &self.status;
+                warn!(
+                    reason = "GateMissed",
+                    "the gate was missed: after {}, kubelet starts on a Node that has not been checked in this boot: {status}",
+                    Human(limit)
+                );
+            }
+            notify(NotifyState::Ready);
+        }
+    }
+
+    pub fn stop(&self) {
+        notify(NotifyState::Stopping);
+    }
+}
