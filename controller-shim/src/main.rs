@@ -1,1 +1,54 @@
-fn main() {}
+//! Keeps rule status and the toleration ConfigMap in step with the cluster.
+//!
+//! It never writes a Node, and gating works while it is down. Every write is guarded and computed from
+//! what the cluster shows, so two shims at once do no harm and there is no leader election.
+
+mod config_map;
+mod fleet;
+mod metrics;
+mod shim;
+mod status;
+
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Parser, builder::RangedU64ValueParser};
+use rules::api::status::MAX_ENTRIES;
+
+const PROGRAM: &str = "node-readiness-shim";
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Args {
+    /// A kubeconfig [default: the pod's ServiceAccount]
+    #[arg(long, env = "KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Where the ConfigMap readiness-taints is kept
+    #[arg(long, env = "NODE_READINESS_NAMESPACE", default_value = "node-readiness")]
+    namespace: String,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "NODE_READINESS_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:9863")]
+    listen: SocketAddr,
+    /// The most nodes in each list of a rule's status
+    #[arg(long, env = "NODE_READINESS_MAX_ENTRIES", value_name = "N", default_value = "100")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(..=MAX_ENTRIES as u64))]
+    max_entries: usize,
+    /// How long a node's taint may disagree with a rule before the node counts as failed
+    #[arg(long, env = "NODE_READINESS_GRACE", value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = rules::duration::parse)]
+    grace: Duration,
+    #[command(flatten)]
+    logging: plumbing::logging::Args,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    plumbing::logging::start(&args.logging, PROGRAM, None);
+    match shim::run(args).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            tracing::error!("cannot start: {cause}");
+            ExitCode::from(2)
+        }
+    }
+}

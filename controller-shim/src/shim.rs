@@ -1,0 +1,220 @@
+//! The loop: follow three watches, and every so often evaluate all rules and write what has changed.
+
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+    runtime::watcher::Config,
+};
+use plumbing::{
+    Backoff, Failure, FailureKind, Shutdown, Trouble,
+    client::Credentials,
+    metrics::PerRule,
+    request,
+    server::{self, Answer, Route},
+    watch,
+};
+use prometheus_client::metrics::histogram::Histogram;
+use rules::{
+    NodeView, SlimNode,
+    api::{NRC_FINALIZER, TAINTS_CONFIG_MAP, status::RuleStatus},
+    duration::whole_seconds,
+};
+use serde_json::{Value, json};
+use tokio::time::sleep_until;
+
+use crate::{
+    Args, PROGRAM, config_map,
+    fleet::{Mirror, Tracked, WholeRule, trim},
+    metrics::{self, Reading},
+    status::{Evaluation, evaluate},
+};
+
+/// Each status write reaches every agent. A pass makes one at most, and passes are this far apart for
+/// each node in the fleet: 10 s at 5,000 nodes.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// Between two writes to one rule; also between passes when only time has moved.
+const SECOND: Duration = Duration::from_secs(1);
+/// A smaller page keeps the first list of a large fleet from setting the peak of memory.
+const NODES_PER_PAGE: u32 = 100;
+
+struct Shim {
+    args: Args,
+    rule_api: Api<WholeRule>,
+    config_map_api: Api<ConfigMap>,
+    nodes: Mirror<Box<NodeView>>,
+    rules: Mirror<Tracked>,
+    config_maps: Mirror<ConfigMap>,
+    readings: Vec<Reading>,
+    evaluation_duration: PerRule<Histogram>,
+    trouble: Trouble,
+    backoff: Backoff,
+}
+
+pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let mut shutdown = Shutdown::listen()?;
+    let mut credentials = Credentials::new(args.kubeconfig.clone(), PROGRAM);
+    credentials.check()?;
+    let client = credentials.connect().await?.client;
+    let mut queries = server::listen(args.listen).await?;
+    let mut registry = plumbing::metrics::registry();
+    let mut shim = Shim {
+        rule_api: Api::all(client.clone()),
+        config_map_api: Api::namespaced(client.clone(), &args.namespace),
+        nodes: Mirror::new("watch the Nodes"),
+        rules: Mirror::new("watch the rules"),
+        config_maps: Mirror::new("watch the ConfigMap"),
+        readings: Vec::new(),
+        evaluation_duration: PerRule::of_moments(
+            &mut registry,
+            "evaluation_duration_seconds",
+            "Time to judge all nodes by a rule",
+        ),
+        trouble: Trouble::new("write to the API server"),
+        backoff: Backoff::default(),
+        args,
+    };
+    let mut nodes =
+        watch(Api::<SlimNode>::all(client), Config::default().page_size(NODES_PER_PAGE), Backoff::default());
+    let mut rules = watch(shim.rule_api.clone(), Config::default(), Backoff::default());
+    let by_name = Config::default().fields(&format!("metadata.name={TAINTS_CONFIG_MAP}"));
+    let mut config_maps = watch(shim.config_map_api.clone(), by_name, Backoff::default());
+
+    let (mut earliest, mut due) = (Instant::now(), Instant::now());
+    loop {
+        tokio::select! {
+            () = shutdown.requested() => return Ok(()),
+            event = nodes.next() => shim.nodes.take(event, |node, _| trim(node)),
+            event = rules.next() => shim.rules.take(event, Tracked::new),
+            event = config_maps.next() => shim.config_maps.take(event, |config_map, _| config_map),
+            Some(query) = queries.recv() => {
+                let answer = match query.route {
+                    Route::Health => Answer::Ok,
+                    Route::Ready => shim.problem().map_or(Answer::Ok, Answer::NotReady),
+                    Route::Metrics => {
+                        let nodes = shim.nodes.items.values().map(Box::as_ref);
+                        Answer::Metrics(metrics::scrape(&shim.readings, nodes, shim.problem().is_none()).render(&registry))
+                    }
+                    Route::Status => Answer::NotFound,
+                };
+                query.answer(answer);
+                continue;
+            }
+            () = sleep_until(due.into()) => {
+                let pause = shim.pass().await;
+                (earliest, due) = (Instant::now() + pause, Instant::now() + pause.max(SECOND));
+                continue;
+            }
+        }
+        due = earliest;
+    }
+}
+
+impl Shim {
+    fn problem(&self) -> Option<String> {
+        let troubles = [&self.nodes.trouble, &self.rules.trouble, &self.config_maps.trouble, &self.trouble];
+        let is_current = self.nodes.is_current && self.rules.is_current && self.config_maps.is_current;
+        troubles
+            .into_iter()
+            .find_map(Trouble::problem)
+            .or((!is_current).then(|| "reading the cluster".to_owned()))
+    }
+
+    /// Returns how long to leave before the next one.
+    async fn pass(&mut self) -> Duration {
+        let fleet = u32::try_from(self.nodes.items.len()).unwrap_or(u32::MAX);
+        let pause = PAUSE_PER_NODE.saturating_mul(fleet).max(SHORTEST_PAUSE);
+        let results =
+            [self.keep_config_map().await, self.free_terminating_rules().await, self.keep_status().await];
+        // After a conflict the watch brings what got in first.
+        let is_race =
+            |failure: &Failure| matches!(failure.kind, FailureKind::Conflict | FailureKind::NotFound);
+        match results.into_iter().filter_map(Result::err).find(|failure| !is_race(failure)) {
+            Some(failure) => {
+                self.trouble.report(&failure);
+                pause.max(self.backoff.after(&failure))
+            }
+            None => {
+                self.trouble.clear();
+                self.backoff.reset();
+                pause
+            }
+        }
+    }
+
+    async fn keep_config_map(&mut self) -> Result<(), Failure> {
+        if self.rules.is_current && self.config_maps.is_current {
+            let data =
+                config_map::data(self.rules.items.values().filter_map(|tracked| tracked.tolerated.as_ref()));
+            let written =
+                config_map::ensure(&self.config_map_api, self.config_maps.items.get(TAINTS_CONFIG_MAP), data)
+                    .await?;
+            self.config_maps.items.extend(written.map(|written| (TAINTS_CONFIG_MAP.to_owned(), written)));
+        }
+        Ok(())
+    }
+
+    /// Agents release a deleted rule's taints by themselves, so NRC's finalizer would only hang the deletion.
+    async fn free_terminating_rules(&self) -> Result<(), Failure> {
+        for Tracked { rule, resource_version, finalizers, .. } in self.rules.items.values() {
+            let others: Vec<&String> = finalizers.iter().filter(|name| *name != NRC_FINALIZER).collect();
+            if self.rules.is_current && rule.terminating && others.len() < finalizers.len() {
+                let patch = json!({"metadata": {"resourceVersion": resource_version, "finalizers": others}});
+                request(self.rule_api.patch(&rule.name, &params(), &Patch::Merge(patch))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Evaluates every rule, and writes the outdated status that has waited longest.
+    async fn keep_status(&mut self) -> Result<(), Failure> {
+        if !self.nodes.is_current || !self.rules.is_current {
+            return Ok(());
+        }
+        let now = whole_seconds(Timestamp::now());
+        let mut next: Option<(&mut Tracked, RuleStatus)> = None;
+        self.readings.clear();
+        for tracked in self.rules.items.values_mut().filter(|tracked| !tracked.rule.terminating) {
+            let (start, nodes) = (Instant::now(), self.nodes.items.values().map(Box::as_ref));
+            let Evaluation { status, tally, faults } = evaluate(tracked, nodes, &self.args, now);
+            self.evaluation_duration
+                .with([("rule", &tracked.rule.name)])
+                .observe(start.elapsed().as_secs_f64());
+            self.readings.push(Reading { rule: tracked.rule.clone(), tally, faults, at: now });
+            let is_due =
+                status != tracked.stored && tracked.written_at.is_none_or(|at| at.elapsed() >= SECOND);
+            if is_due && next.as_ref().is_none_or(|(first, _)| tracked.written_at < first.written_at) {
+                next = Some((tracked, status));
+            }
+        }
+        self.evaluation_duration.retain(|name| self.readings.iter().any(|reading| reading.rule.name == name));
+
+        let Some((tracked, status)) = next else { return Ok(()) };
+        let patch =
+            json!({"metadata": {"resourceVersion": tracked.resource_version}, "status": whole(&status)});
+        let written =
+            request(self.rule_api.patch_status(&tracked.rule.name, &params(), &Patch::Merge(patch))).await;
+        tracked.written_at = Some(Instant::now());
+        written.map(|_| tracked.stored = status)
+    }
+}
+
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some(PROGRAM.to_owned()), ..PatchParams::default() }
+}
+
+/// A merge patch keeps what it does not mention, so the parts that may be empty are named as null.
+fn whole(status: &RuleStatus) -> Value {
+    let mut fields = json!(status);
+    for name in ["appliedNodes", "nodeEvaluations", "failedNodes", "dryRunResults"] {
+        fields[name] = fields[name].take();
+    }
+    fields
+}
