@@ -3,6 +3,9 @@
 
 mod admission;
 mod chart;
+mod crd;
 mod local_cluster;
 mod plugin;
+mod promises;
+mod shim;
 mod tools;
