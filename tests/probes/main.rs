@@ -1,1 +1,16 @@
-//! Tests.
+//! Probes against real servers, files, processes and mounts, with no cluster and without root.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod commands;
+mod examples;
+mod exec;
+mod file;
+mod grpc;
+mod http;
+mod loading;
+mod machine;
+mod prober;
+mod process;
+mod support;
+mod tcp;
+mod tls;

@@ -125,9 +125,10 @@ fn unknown_field(field: &str, expected: &[&str]) -> String {
         return format!("not a field; is a `: ` or a pair of quotes missing? The fields here are {known}");
     }
     let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == field && expected.contains(ours));
-    let likeness = |name: &str| strsim::jaro_winkler(&field.to_lowercase(), &name.to_lowercase());
+    let lower = field.to_lowercase();
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&lower, &name.to_lowercase());
     let closest = expected.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    match synonym.map(|(_, ours)| ours).or(closest.filter(|name| likeness(name) > 0.8)) {
+    match synonym.map(|(_, ours)| ours).or(closest.filter(|name| likeness(name) > 0.6)) {
         Some(name) => format!("unknown field `{field}`; did you mean `{name}`?"),
         None if expected == TOP_LEVEL => format!(
             "unknown field `{field}`; a probe file has a list under `probes`, and `x-` keys to hold anchors"

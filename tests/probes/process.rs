@@ -1,0 +1,75 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use harness::{Process, Run, eventually, unique};
+use serde_json::json;
+
+use crate::support::{Folder, check, check_isolated};
+
+#[tokio::test]
+async fn a_long_name_must_match_in_full_and_a_zombie_does_not_count() {
+    let folder = Folder::new();
+    let name = unique("a-long-scanner-name");
+    symlink("/bin/sh", folder.at(&name)).unwrap();
+    Run::new("mkfifo").arg(folder.at("never")).await.ok();
+    let probe = || {
+        check([
+            json!({"process": {"name": name}}),
+            json!({"process": {"commandLine": format!("{name} -c read .* --mode=strict$")}}),
+            json!({"process": {"name": format!("{name}d")}}),
+            json!({"process": {"name": name, "commandLine": "--mode=lax"}}),
+        ])
+    };
+    probe().await[0].fails("NotRunning", &format!("no process named {name} runs"));
+
+    let mut command = Command::new(folder.at(&name));
+    command.args(["-c", "read _ <never", "--mode=strict"]).current_dir(folder.path());
+    let mut scanner = Process::spawn("scanner", command).unwrap();
+    let [by_name, by_line, longer, other_line] = probe().await;
+    by_name.passes(&format!("runs as PID {}", scanner.pid()));
+    by_line.passes("matching");
+    longer.fails("NotRunning", "");
+    other_line.fails("NotRunning", r#"and matching "--mode=lax""#);
+
+    let stat = format!("/proc/{}/stat", scanner.pid());
+    scanner.signal(harness::Signal::KILL);
+    eventually("a zombie", async || fs::read_to_string(&stat).unwrap(), |stat| stat.contains(") Z")).await;
+    check([json!({"process": {"name": name[..15]}})]).await[0].fails("NotRunning", "");
+}
+
+#[tokio::test]
+async fn a_script_is_found_by_its_name_and_the_agent_never_finds_itself() {
+    let folder = Folder::new();
+    folder.write("a-script-with-a-long-name.sh", "#!/bin/sh\n: >started; sleep 600; :\n");
+    folder.probes([
+        json!({"process": {"name": "a-script-with-a-long-name.sh"}}),
+        json!({"process": {"name": "sleep"}}),
+        json!({"process": {"name": "slee"}}),
+        json!({"process": {"name": "node-readiness-agent"}}),
+    ]);
+    let script = "chmod +x a-*.sh; ./a-*.sh & sleep 600 &
+        until [ -e started ] && grep -q sleep /proc/$!/comm; do sleep 0.02; done; check";
+    let [script, short, prefix, itself] = check_isolated(&folder, script).await;
+    script.passes("");
+    short.passes("");
+    prefix.fails("NotRunning", "");
+    itself.fails("NotRunning", "");
+}
+
+#[tokio::test]
+async fn it_sees_the_hosts_processes_from_a_container_and_could_not_tell_if_they_are_hidden() {
+    let folder = Folder::new();
+    folder.probes([json!({"process": {"name": "sleep"}})]);
+    let script = r#"
+        sleep 600 & until grep -q sleep /proc/$!/comm; do sleep 0.02; done
+        mkdir -p host/proc empty; mount --rbind /proc host/proc
+        unshare --pid --fork --mount-proc "$AGENT" check --probes probes.yaml -o json --host-root host
+        check --host-root empty
+        mount -o remount,hidepid=ptraceable /proc
+        unshare --user "$AGENT" check --probes probes.yaml -o json || true"#;
+    let [from_container, no_proc, hidden] = check_isolated(&folder, script).await;
+    from_container.passes("named sleep");
+    no_proc.cannot_tell("Obscured", "/proc");
+    hidden.cannot_tell("Obscured", "hidepid");
+}

@@ -1,0 +1,102 @@
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::support::{Folder, Web, check_in};
+
+/// Makes probes of a new HTTPS server, with more `http` fields.
+async fn server(certificate: &Certificate, key: &KeyPair) -> impl Fn(Value) -> Value + use<> {
+    let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
+    #[expect(deprecated, reason = "the workspace links one crypto provider, so there is nothing to choose")]
+    let config =
+        ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
+    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/200", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let accepted = acceptor.accept(stream);
+            tokio::spawn(async { Web::default().serve(accepted.await?).await });
+        }
+    });
+    move |mut fields| {
+        fields["url"] = json!(url);
+        json!({"http": fields})
+    }
+}
+
+fn authority(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    params
+}
+
+#[tokio::test]
+async fn a_certificate_is_checked_against_the_ca_file_or_the_hosts_bundle_unless_told_not_to() {
+    let issuer = |name| CertifiedIssuer::self_signed(authority(name), KeyPair::generate().unwrap()).unwrap();
+    let (ours, other, key) = (issuer("ours"), issuer("other"), KeyPair::generate().unwrap());
+    let certificate =
+        CertificateParams::new(["app.test".to_owned()]).unwrap().signed_by(&key, &ours).unwrap();
+    let get = server(&certificate, &key).await;
+    let root = Folder::new();
+    root.write("ours.pem", ours.pem());
+    root.write("other.pem", other.pem());
+    root.write("empty.pem", "");
+    root.write("etc/pki/tls/certs/ca-bundle.crt", other.pem() + &ours.pem());
+
+    let [trusted, by_host, unverified, stranger, misnamed, missing, empty] = check_in(
+        &root,
+        [
+            get(json!({"caFile": "/ours.pem", "serverName": "app.test"})),
+            get(json!({"serverName": "app.test"})),
+            get(json!({"insecureSkipVerify": true})),
+            get(json!({"caFile": "/other.pem", "serverName": "app.test"})),
+            get(json!({"caFile": "/ours.pem"})),
+            get(json!({"caFile": "/missing.pem"})),
+            get(json!({"caFile": "/empty.pem"})),
+        ],
+    )
+    .await;
+    trusted.passes("https://127.0.0.1");
+    by_host.passes("200");
+    unverified.passes("200");
+    stranger.fails("TLSFailed", "set caFile or insecureSkipVerify");
+    misnamed.fails("TLSFailed", "app.test");
+    missing.cannot_tell("Unreadable", "/missing.pem");
+    empty.cannot_tell("NoAuthority", "holds no PEM certificate");
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_can_be_its_own_ca_file_while_it_is_valid() {
+    let key = KeyPair::generate().unwrap();
+    let mut lapsed = authority("127.0.0.1");
+    lapsed.not_after = date_time_ymd(2020, 1, 1);
+    let [current, lapsed] = [authority("127.0.0.1"), lapsed].map(|params| params.self_signed(&key).unwrap());
+    let root = Folder::new();
+    root.write("current.pem", current.pem());
+    root.write("lapsed.pem", lapsed.pem());
+    let (get_current, get_lapsed) = (server(&current, &key).await, server(&lapsed, &key).await);
+
+    let [own, misnamed, another, expired] = check_in(
+        &root,
+        [
+            get_current(json!({"caFile": "/current.pem"})),
+            get_current(json!({"caFile": "/current.pem", "serverName": "else.test"})),
+            get_current(json!({"caFile": "/lapsed.pem"})),
+            get_lapsed(json!({"caFile": "/lapsed.pem"})),
+        ],
+    )
+    .await;
+    own.passes("200");
+    misnamed.fails("TLSFailed", "else.test");
+    another.fails("TLSFailed", "not from a trusted authority");
+    expired.fails("TLSFailed", "expired");
+}
