@@ -6,6 +6,7 @@ mod chart;
 mod crd;
 mod local_cluster;
 mod plugin;
+mod probes;
 mod promises;
 mod shim;
 mod tools;

@@ -42,13 +42,19 @@ async fn wait_failures(agent: &Agent, count: f64) {
 #[tokio::test]
 async fn a_resource_must_be_allocatable_and_the_last_boots_does_not_count() {
     let cluster = Cluster::shared().await;
-    let (node, mut agent) = booted(&cluster, on_events("resource", json!({"name": "example.com/gpu", "min": 2}))).await;
-    let offer = async |count| cluster.patch_node_status(&node, json!({"allocatable": {"example.com/gpu": count}})).await;
+    let (node, mut agent) =
+        booted(&cluster, on_events("resource", json!({"name": "example.com/gpu", "min": 2}))).await;
+    let offer = async |count| {
+        cluster.patch_node_status(&node, json!({"allocatable": {"example.com/gpu": count}})).await
+    };
     wait_up(&cluster, &node, "False", "NotFound").await;
     offer("2").await;
     wait_up(&cluster, &node, "True", "ProbePassed").await;
     offer("1").await;
-    assert_eq!(wait_up(&cluster, &node, "False", "TooFew").await, "the node has 1 allocatable example.com/gpu, and needs 2");
+    assert_eq!(
+        wait_up(&cluster, &node, "False", "TooFew").await,
+        "the node has 1 allocatable example.com/gpu, and needs 2"
+    );
     offer("2").await;
     wait_up(&cluster, &node, "True", "ProbePassed").await;
 
@@ -66,7 +72,9 @@ async fn a_csi_driver_must_be_registered_on_this_node_and_is_watched_not_polled(
     let (node, agent) = booted(&cluster, on_events("csi", json!({"driver": "disk.example.com"}))).await;
     let (rest, path) = (cluster.rest(), "/apis/storage.k8s.io/v1/csinodes");
     let spec = |driver| json!({"drivers": [{"name": driver, "nodeID": "id"}]});
-    let create = async |name: &str, driver| rest.post(path, &json!({"metadata": {"name": name}, "spec": spec(driver)})).await.unwrap();
+    let create = async |name: &str, driver| {
+        rest.post(path, &json!({"metadata": {"name": name}, "spec": spec(driver)})).await.unwrap()
+    };
 
     create(&unique("another"), "disk.example.com").await;
     wait_up(&cluster, &node, "False", "NotRegistered").await;
@@ -84,7 +92,8 @@ struct Pods<'a>(&'a Cluster, String);
 
 impl Pods<'_> {
     async fn create(&self, name: &str, node: &str, daemon_set: &str) {
-        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": daemon_set, "uid": unique("uid")});
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": daemon_set, "uid": unique("uid")});
         let pod = json!({
             "metadata": {"name": name, "labels": {"app": daemon_set}, "ownerReferences": [owner]},
             "spec": {"nodeName": node, "containers": [{"name": "main", "image": "main"}]},
@@ -94,8 +103,13 @@ impl Pods<'_> {
 
     async fn report(&self, name: &str, ready: &str, state: Value) {
         let container = json!({"name": "main", "image": "main", "ready": ready == "True", "state": state});
-        let status = json!({"conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [container]});
-        self.0.rest().merge_patch(&format!("{}/{name}/status", self.1), &json!({"status": status})).await.unwrap();
+        let status =
+            json!({"conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [container]});
+        self.0
+            .rest()
+            .merge_patch(&format!("{}/{name}/status", self.1), &json!({"status": status}))
+            .await
+            .unwrap();
     }
 
     async fn ready(&self, name: &str) {
@@ -108,8 +122,10 @@ async fn a_pod_must_be_ready_on_this_node_in_this_boot_and_reading_pods_is_opt_i
     let cluster = Cluster::private().start().await;
     cluster.create_namespace("cni").await;
     let pods = Pods(&cluster, "/api/v1/namespaces/cni/pods".into());
-    let (node, agent) = booted(&cluster, on_events("pod", json!({"namespace": "cni", "daemonSet": "router"}))).await;
-    for (name, node, daemon_set) in [("elsewhere", "another-node", "router"), ("unrelated", &node, "logger")] {
+    let (node, agent) =
+        booted(&cluster, on_events("pod", json!({"namespace": "cni", "daemonSet": "router"}))).await;
+    for (name, node, daemon_set) in [("elsewhere", "another-node", "router"), ("unrelated", &node, "logger")]
+    {
         pods.create(name, node, daemon_set).await;
         pods.ready(name).await;
     }
@@ -127,10 +143,17 @@ async fn a_pod_must_be_ready_on_this_node_in_this_boot_and_reading_pods_is_opt_i
     cluster.stop_api_server().await;
     cluster.start_api_server().await;
     pods.report("here", "False", json!({"waiting": {"reason": "CrashLoopBackOff"}})).await;
-    assert!(wait_up(&cluster, &node, "False", "NotReady").await.ends_with("main is waiting with CrashLoopBackOff"));
+    assert!(
+        wait_up(&cluster, &node, "False", "NotReady")
+            .await
+            .ends_with("main is waiting with CrashLoopBackOff")
+    );
     assert_eq!(recorder.condition_history(UP).await, ["True", "False"]);
 
-    agent.write_probes(on_events("pod", json!({"namespace": "cni", "selector": {"matchLabels": {"app": "logger"}}})));
+    agent.write_probes(on_events(
+        "pod",
+        json!({"namespace": "cni", "selector": {"matchLabels": {"app": "logger"}}}),
+    ));
     assert_eq!(wait_up(&cluster, &node, "True", "ProbePassed").await, "pod cni/unrelated is Ready");
     cluster.rest().delete(&format!("{}/unrelated", pods.1)).await.unwrap();
     assert!(wait_up(&cluster, &node, "False", "NotReady").await.ends_with("it is terminating"));
@@ -166,7 +189,8 @@ async fn each_transition_is_logged_once_and_no_secret_reaches_the_node_the_log_o
     let cluster = Cluster::shared().await;
     let port = harness::Port::free();
     let http = json!({"url": format!("http://u:s3cret@{}/?key=s3cret", port.loopback()), "headers": {"X-Key": "s3cret"}});
-    let (node, agent) = booted(&cluster, json!({"probes": [{"condition": UP, "http": http, "interval": "100ms"}]})).await;
+    let (node, agent) =
+        booted(&cluster, json!({"probes": [{"condition": UP, "http": http, "interval": "100ms"}]})).await;
     let message = wait_up(&cluster, &node, "False", "CannotConnect").await;
     wait_failures(&agent, 4.0).await;
 
@@ -188,9 +212,13 @@ async fn every_example_loads_renders_and_is_admitted() {
     for folder in folders {
         let (probe_file, rule_file) = (folder.join("probes.yaml"), folder.join("rule.yaml"));
         let rule = yaml(&fs::read_to_string(&rule_file).unwrap());
-        let required = rule["spec"]["conditions"].as_array().unwrap().iter().map(|it| it["type"].as_str().unwrap());
+        let required =
+            rule["spec"]["conditions"].as_array().unwrap().iter().map(|it| it["type"].as_str().unwrap());
         let probes = agent::probes::load(&probe_file).unwrap();
-        assert!(required.filter(|it| it.starts_with("example.com/")).eq(probes.iter().map(|it| &it.condition)), "{folder:?}");
+        assert!(
+            required.filter(|it| it.starts_with("example.com/")).eq(probes.iter().map(|it| &it.condition)),
+            "{folder:?}"
+        );
 
         cluster.kubectl(["create", "--dry-run=server", "--validate=strict", "-f"]).arg(&rule_file).await.ok();
         let switches = ["--set=agent.hostAccess=true", "--set=agent.podProbeNamespaces={falco}", "-f"];

@@ -9,4 +9,5 @@ mod gate;
 mod image;
 mod lab;
 mod package;
+mod probes;
 mod unit;

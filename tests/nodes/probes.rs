@@ -73,13 +73,17 @@ async fn compare(lab: &Lab, node: &Machine, checks: &Value, privileged: bool) {
     node.sh("dpkg-deb --extract /opt/lab/agent.deb /opt/shell").await.ok();
     let conditions = || checks.as_object().unwrap().keys().cloned();
     let in_shell = async || -> BTreeMap<_, _> {
-        let output = node.sh(&format!("/opt/shell/usr/bin/{AGENT} check --probes /opt/probes.json -o json || :")).await;
+        let output = node
+            .sh(&format!("/opt/shell/usr/bin/{AGENT} check --probes /opt/probes.json -o json || :"))
+            .await;
         let rows = output.json()["probes"].as_array().unwrap().clone();
         conditions().zip(rows.iter().map(|row| row["status"].as_str().unwrap().to_owned())).collect()
     };
     let on_node = async || -> BTreeMap<_, _> {
         let node = lab.node(&node.name).await;
-        conditions().map(|name| (name.clone(), node.condition_status(&name).unwrap_or("absent").to_owned())).collect()
+        conditions()
+            .map(|name| (name.clone(), node.condition_status(&name).unwrap_or("absent").to_owned()))
+            .collect()
     };
     for (change, later) in [(":", "False"), (SET_UP, "True"), (TEAR_DOWN, "False")] {
         node.sh(change).await.ok();
@@ -99,9 +103,8 @@ async fn compare(lab: &Lab, node: &Machine, checks: &Value, privileged: bool) {
 
 async fn wait_reason(lab: &Lab, node: &Machine, condition: &str, status: &str, reason: &str) -> String {
     let look = async || lab.node(&node.name).await.condition(condition).cloned().unwrap_or_default();
-    let found = eventually(&format!("{condition} to be {status}, {reason}"), look, |it| {
-        it.status == status && it.reason.as_deref() == Some(reason)
-    });
+    let what = format!("{condition} to be {status}, {reason}");
+    let found = eventually(&what, look, |it| it.status == status && it.reason.as_deref() == Some(reason));
     found.await.message.unwrap()
 }
 
@@ -123,8 +126,15 @@ async fn the_unit_answers_as_a_root_shell_does_and_says_so_if_a_drop_in_hides_so
     compare(&lab, &node, &all_checks(), true).await;
 
     node.sh("rm /etc/cni/net.d/*; systemctl restart containerd").await.ok();
-    assert!(wait_reason(&lab, &node, "Runtime", "False", "NetworkNotReady").await.contains("cni plugin not initialized"));
-    assert_eq!(wait_reason(&lab, &node, "LaterUnit", "False", "NotFound").await, "there is no unit web.service");
+    assert!(
+        wait_reason(&lab, &node, "Runtime", "False", "NetworkNotReady")
+            .await
+            .contains("cni plugin not initialized")
+    );
+    assert_eq!(
+        wait_reason(&lab, &node, "LaterUnit", "False", "NotFound").await,
+        "there is no unit web.service"
+    );
     node.sh("systemd-run --unit web false").await.ok();
     wait_reason(&lab, &node, "LaterUnit", "False", "NotActive").await;
 
@@ -160,7 +170,8 @@ async fn the_pod_answers_as_a_root_shell_does_or_names_the_switch_that_lets_it()
 
 #[tokio::test]
 async fn a_dead_mount_delays_no_other_probe_leaks_nothing_and_does_not_hold_up_a_stop() {
-    let stuck = |kind: &str, fields: Value| json!({kind: fields, "timeout": "200ms", "retryInterval": "100ms"});
+    let stuck =
+        |kind: &str, fields: Value| json!({kind: fields, "timeout": "200ms", "retryInterval": "100ms"});
     let checks = json!({
         "File": stuck("file", json!({"path": "/mnt/dead/ready"})),
         "Mount": stuck("mount", json!({"path": "/mnt/dead"})),

@@ -46,7 +46,7 @@ fn other_spellings_mean_the_same() {
             .into(),
         "{\n\t\"$schema\": \"probes.schema.json\",\n\t\"probes\": [\n\
          \t\t{\"condition\":\"a\",\"tcp\":{\"port\":80},\"interval\":90.0,\"failureThreshold\":2},\n\
-         \t\t{\"condition\":\"b\",\"disk\":{\"path\":\"\\/\",\"minFree\":1.024e3},\"interval\":90,\"failureThreshold\":2}\n\t]\n}"
+         \t\t{\"condition\":\"b\",\"disk\":{\"path\":\"\\/\",\"minFree\":1.024e3},\"interval\":90,\"failureThreshold\":2.0}\n\t]\n}"
             .into(),
     ];
     let plain = parse(PLAIN).unwrap();
@@ -144,6 +144,8 @@ fn a_fault_in_a_whole_probe_is_reported_on_its_first_line() {
         ("condition: b, pod: {namespace: a}", "`daemonSet` or `selector`"),
         ("condition: b, file: {path: /a, minMatches: 2}", "needs a wildcard"),
         ("condition: b, file: {path: /a, content: {}}", "`equals`, `contains` or `matches`"),
+        ("condition: b, file: {path: /a, content: }", "`equals`, `contains` or `matches`"),
+        ("condition: b, http: {url: 'http://a', body: null}", "`equals`, `contains` or `matches`"),
         ("condition: b, http: {url: 'http://a', caFile: /a}", "need an https:// URL"),
         ("condition: b, tcp: {port: 1}, nodeSelector: {matchLabels: {a b: c}}", "not a label key"),
     ];
@@ -158,6 +160,8 @@ fn a_fault_in_a_whole_probe_is_reported_on_its_first_line() {
     refused("defaults: &a {}\nprobes: []", 1, "`x-` keys to hold anchors");
     refused("- condition: a\n", 1, "`probes: [...]`");
     refused("probes:\n\t- condition: a\n", 2, "tab");
+    refused("probes:\n- condition:\u{a0}a\n", 2, "non-breaking space");
+    refused("// Gates\n{}", 1, "use `#`");
     refused(b"probes:\n# caf\xe9\n", 2, "save the file as UTF-8");
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::outcome::{Problem, excerpt};
 use super::values::scalar;
@@ -31,7 +31,7 @@ impl PartialEq for Regex {
 }
 
 /// What a text must be like. Every test that is given must hold.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expected {
     /// The whole text, apart from white space around it.
@@ -47,6 +47,11 @@ pub struct Expected {
 impl Expected {
     /// How much of a file or a body is looked at.
     pub const LIMIT: usize = 1 << 20;
+
+    /// Takes a key with nothing under it as an empty test, to be refused. As no test, it would pass anything.
+    pub fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        Ok(Some(Option::deserialize(from)?.unwrap_or_default()))
+    }
 
     pub fn validate(&self) -> Result<(), String> {
         let empty = self.equals.is_none() && self.contains.is_none() && self.matches.is_none();

@@ -17,7 +17,7 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::outcome::{Problem, cause};
 use super::runner::Context;
-use super::values::{HostPath, Name, scalar};
+use super::values::{HostPath, Name, scalar, whole_number};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
@@ -137,7 +137,7 @@ impl FromStr for Port {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let port = text.trim().parse().ok().filter(|&port| port > 0);
+        let port = whole_number(text).filter(|&port| port > 0);
         port.map(Self).ok_or_else(|| "a port is a number from 1 to 65535".into())
     }
 }

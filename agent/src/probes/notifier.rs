@@ -25,7 +25,12 @@ pub struct Notifier {
 struct Interest {
     watch: WatchDescriptor,
     wants: Box<dyn Fn(&OsStr) -> bool + Send>,
-    owner: Arc<Arc<Notify>>,
+    owner: Arc<Owner>,
+}
+
+/// One for each subscription, which is known by its address.
+struct Owner {
+    wake: Arc<Notify>,
 }
 
 impl Notifier {
@@ -49,7 +54,7 @@ impl Notifier {
                 for interest in lock(&listeners).iter() {
                     if lost || interest.watch == event.wd && event.name.as_deref().is_none_or(&interest.wants)
                     {
-                        interest.owner.notify_one();
+                        interest.owner.wake.notify_one();
                     }
                 }
                 // The stream never yields by itself while events keep coming.
@@ -60,7 +65,7 @@ impl Notifier {
     }
 
     pub fn subscribe(self: &Arc<Self>, wake: &Arc<Notify>) -> Subscription {
-        Subscription { notifier: self.clone(), owner: Arc::new(wake.clone()), complete: true }
+        Subscription { notifier: self.clone(), owner: Arc::new(Owner { wake: wake.clone() }), complete: true }
     }
 }
 
@@ -68,8 +73,7 @@ impl Notifier {
 /// subscription is made before this one is dropped, so no change falls in between. Adding a watch blocks.
 pub struct Subscription {
     notifier: Arc<Notifier>,
-    /// Whom to wake. The outer `Arc` is this subscription's identity.
-    owner: Arc<Arc<Notify>>,
+    owner: Arc<Owner>,
     complete: bool,
 }
 

@@ -60,7 +60,9 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(u64, Probe)>, LoadError> 
     let documents: Vec<Document> =
         serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
             let line = innermost(&error).location().or(error.location()).map(|location| location.line());
-            LoadError::new(path, line, explain(innermost(&error)))
+            let source = line.and_then(|line| text.lines().nth(line.checked_sub(1)?.try_into().ok()?));
+            let cause = source.and_then(slip).map_or_else(|| explain(innermost(&error)), Into::into);
+            LoadError::new(path, line, cause)
         })?;
     let entries = documents.into_iter().flat_map(|Document(entries)| entries);
     entries
@@ -71,6 +73,17 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(u64, Probe)>, LoadError> 
             Ok((line, probe))
         })
         .collect()
+}
+
+/// Slips in a refused line that the parser's complaint would not lead anyone to.
+fn slip(line: &str) -> Option<&'static str> {
+    if line.contains('\u{a0}') {
+        Some("this line has a non-breaking space, as text from a web page may; retype its spaces")
+    } else if line.trim_start().starts_with("//") {
+        Some("`//` does not begin a comment; use `#`, or remove the line")
+    } else {
+        None
+    }
 }
 
 fn innermost(error: &Error) -> &Error {

@@ -37,6 +37,7 @@ pub struct Prober {
 struct Running {
     probe: Arc<Probe>,
     tracker: Arc<Mutex<Tracker>>,
+    wake: Arc<Notify>,
     /// Whether the tracker has been told the condition's earlier status.
     resumed: bool,
     /// `None` while it waits for the cluster.
@@ -151,25 +152,22 @@ impl Prober {
         let (probe, tracker, changed) =
             (running.probe.clone(), running.tracker.clone(), self.changed.clone());
         let mut runner = Runner::new(probe.clone(), self.shared.clone());
+        runner.context.wake = running.wake.clone();
         if probe.needs_cluster() {
             let cluster = self.cluster.as_ref().filter(|_| self.node.is_some())?;
-            runner.context.feed = Some(cluster.feed(&probe, runner.context.wake.clone()));
+            runner.context.feed = Some(cluster.feed(&probe, running.wake.clone()));
         }
         let record = self.metrics.recorder(&probe.condition);
-        let mut last = lock(&tracker).gist();
+        let mut logged = lock(&tracker).gist().map(|(status, _)| status);
         Some(Task::spawn(async move {
             let repeat = runner.repeat(&tracker, |outcome, took| {
                 record(outcome, took);
-                let tracker = lock(&tracker);
-                let (before, gist) = (last, tracker.gist());
-                last = gist;
-                if gist != before {
+                let mut tracker = lock(&tracker);
+                if let Some(verdict) = tracker.take_news() {
                     changed.notify_one();
-                }
-                if gist.map(|(status, _)| status) != before.map(|(status, _)| status)
-                    && let Some(verdict) = tracker.verdict()
-                {
-                    log_transition(&probe.condition, &verdict, tracker.is_passing());
+                    if logged.replace(verdict.status) != Some(verdict.status) {
+                        log_transition(&probe.condition, &verdict, tracker.is_passing());
+                    }
                 }
             });
             match repeat.await {}
@@ -188,7 +186,7 @@ impl Running {
     /// An edited probe carries on from the verdict of its `predecessor`, which the Node may not show yet.
     fn new(probe: Arc<Probe>, predecessor: Option<Running>) -> Self {
         let tracker = Arc::new(Mutex::new(Tracker::new(probe.clone())));
-        let mut running = Self { probe, tracker, resumed: false, task: None };
+        let mut running = Self { probe, tracker, wake: Arc::default(), resumed: false, task: None };
         if let Some(old) = predecessor.filter(|old| old.resumed)
             && let Some((status, _)) = lock(&old.tracker).gist()
         {
@@ -198,8 +196,12 @@ impl Running {
     }
 
     fn resume(&mut self, earlier: Option<Status>) {
-        if let (false, Some(status)) = (std::mem::replace(&mut self.resumed, true), earlier) {
-            lock(&self.tracker).resume(status, Instant::now());
+        let (false, Some(status)) = (std::mem::replace(&mut self.resumed, true), earlier) else { return };
+        let mut tracker = lock(&self.tracker);
+        let pause = tracker.pause();
+        tracker.resume(status, Instant::now());
+        if tracker.pause() < pause && self.task.is_some() {
+            self.wake.notify_one();
         }
     }
 }

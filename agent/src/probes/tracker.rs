@@ -20,6 +20,8 @@ pub struct Tracker {
     /// Whether anything settled here has been a pass, which makes what came before irrelevant.
     has_passed: bool,
     streak: Option<Streak>,
+    /// Whether a new status or reason has settled since `take_news`.
+    news: bool,
 }
 
 /// The latest runs that all passed, or all did not.
@@ -31,7 +33,7 @@ struct Streak {
 
 impl Tracker {
     pub fn new(probe: Arc<Probe>) -> Self {
-        Self { probe, settled: None, passed_before: false, has_passed: false, streak: None }
+        Self { probe, settled: None, passed_before: false, has_passed: false, streak: None, news: false }
     }
 
     pub fn record(&mut self, outcome: Outcome, now: Instant) {
@@ -79,6 +81,7 @@ impl Tracker {
             _ => 1,
         };
         if streak.runs >= needed {
+            self.news |= self.gist() != Some(gist(&self.probe, &streak.latest));
             self.has_passed |= streak.latest.is_ok();
             self.settled = Some(streak.latest.clone());
         }
@@ -96,6 +99,11 @@ impl Tracker {
     /// `None` until its own runs settle something: an earlier pass is not this agent's word.
     pub fn verdict(&self) -> Option<Verdict> {
         self.settled.as_ref().map(|outcome| verdict(&self.probe, outcome))
+    }
+
+    /// The verdict, if it has changed in more than its message since the last call.
+    pub fn take_news(&mut self) -> Option<Verdict> {
+        std::mem::take(&mut self.news).then(|| self.verdict())?
     }
 
     /// The verdict without its message, which may differ from run to run.
@@ -175,6 +183,19 @@ mod tests {
         assert_eq!(play("interval: 1s", "ffffT").0, "FFFFF");
         assert_eq!(play("successThreshold: 5", "pT").0, "-T");
         assert_eq!(play("", "pfffT").0, "TTTFF");
+    }
+
+    #[test]
+    fn a_failure_is_news_once_and_again_after_it_was_withdrawn() {
+        let (_, mut tracker) = play("failureThreshold: 2", "f");
+        let fail = |tracker: &mut Tracker, message| {
+            tracker.record(Err(Problem::fail("Failed", message)), Instant::now());
+            tracker.take_news().is_some()
+        };
+        assert!(fail(&mut tracker, "one"));
+        assert!(!fail(&mut tracker, "two"));
+        tracker.resume(Status::True, Instant::now());
+        assert!(fail(&mut tracker, "two"));
     }
 
     #[test]

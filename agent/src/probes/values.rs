@@ -33,6 +33,11 @@ pub fn parse_scalar<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(from: D
     String::deserialize(from)?.parse().map_err(de::Error::custom)
 }
 
+/// Templates and JSON encoders may write 3 as `3.0`.
+pub fn whole_number<T: FromStr>(text: &str) -> Option<T> {
+    text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok()
+}
+
 /// A Go duration or plain seconds, above zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span(pub Duration);
@@ -82,8 +87,10 @@ impl FromStr for Count {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let count = text.trim().parse().ok().filter(|&count| count > 0);
-        count.map(Self).ok_or_else(|| format!("`{text}` is not a count; write a whole number from 1"))
+        whole_number(text)
+            .filter(|&count| count > 0)
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a count; write a whole number from 1"))
     }
 }
 

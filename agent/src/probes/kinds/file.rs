@@ -33,6 +33,7 @@ pub struct File {
     #[serde(default)]
     all: bool,
     /// What a file must hold to qualify.
+    #[serde(default, deserialize_with = "Expected::given")]
     content: Option<Expected>,
     /// A file must have been written in this boot to qualify.
     #[serde(default)]

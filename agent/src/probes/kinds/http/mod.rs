@@ -38,6 +38,7 @@ pub struct Http {
     /// The status or statuses that pass, such as 200, 200-399 or 2xx; 2xx if omitted.
     status: Option<Statuses>,
     /// What the body must be like.
+    #[serde(default, deserialize_with = "Expected::given")]
     body: Option<Expected>,
     /// A PEM file of the authorities to trust; the host's own if omitted.
     ca_file: Option<HostPath>,
