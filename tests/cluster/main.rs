@@ -4,6 +4,7 @@
 mod admission;
 mod chart;
 mod crd;
+mod demo;
 mod local_cluster;
 mod plugin;
 mod probes;

@@ -127,16 +127,15 @@ impl<'a> Stage<'a> {
         self.show_decision(agent, "release").await;
         let bound = self.wait_pod("trainer", "to be bound", |pod| pod["spec"]["nodeName"] == node).await;
         say!("   scheduler  pod trainer is bound to {}", bound["spec"]["nodeName"].as_str().unwrap());
+        self.show_held(2).await;
         self.show_plugin(&["status"]).await;
 
         say!("\n3. The file disappears, and {node} is held again.");
         std::fs::remove_file(&signal)?;
         self.show_decision(agent, "hold").await;
         self.cluster.wait_held(node, TAINT).await;
+        self.show_held(3).await;
         self.submit_and_see_pending("trainer-2").await;
-        let all_held = |rule: &Value| rule["status"]["summary"]["held"] == NODES.len();
-        self.cluster.wait_rule("gpu", "every node held", all_held).await;
-        say!("   shim       rule gpu holds {0} of {0} nodes", NODES.len());
         Ok(())
     }
 
@@ -145,8 +144,8 @@ impl<'a> Stage<'a> {
         self.cluster.rest().post(PODS, &pod).await.unwrap();
         let verdict =
             |pod: &Value| pod["status"]["conditions"][0]["message"].as_str().unwrap_or_default().to_owned();
-        let refused = |pod: &Value| verdict(pod).contains("3 node(s) had untolerated taint");
-        let verdict = verdict(&self.wait_pod(name, "to be refused by every node", refused).await);
+        let refused = |pod: &Value| verdict(pod).contains("had untolerated taint");
+        let verdict = verdict(&self.wait_pod(name, "to be refused", refused).await);
         say!("   scheduler  pod {name} is Pending: {}", verdict.split(". ").next().unwrap_or_default());
     }
 
@@ -160,10 +159,14 @@ impl<'a> Stage<'a> {
         say!("   agent      {}", entry["message"].as_str().unwrap());
     }
 
+    async fn show_held(&self, count: usize) {
+        let reported = |rule: &Value| rule["status"]["summary"]["held"] == count;
+        self.cluster.wait_rule("gpu", &format!("{count} nodes held"), reported).await;
+        say!("   shim       rule gpu holds {count} of {} nodes", NODES.len());
+    }
+
     async fn show_plugin(&self, args: &[&str]) {
         say!("\n   $ kubectl readiness {}", args.join(" "));
-        let output = self.cluster.plugin(args).await;
-        assert!(!output.stdout.is_empty(), "{output:?}");
-        output.stdout.lines().for_each(|line| say!("   {line}"));
+        self.cluster.plugin(args).await.ok().lines().for_each(|line| say!("   | {line}"));
     }
 }

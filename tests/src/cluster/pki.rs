@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, date_time_ymd,
 };
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -47,7 +49,13 @@ impl Authority {
 }
 
 fn subject(name: &str, organization: Option<&str>) -> CertificateParams {
+    let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
+    let day = |offset: i64| {
+        let date = today + offset.days();
+        date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
+    };
     let mut params = CertificateParams::default();
+    (params.not_before, params.not_after) = (day(-1), day(365));
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     if let Some(organization) = organization {
