@@ -33,6 +33,6 @@ pub use assess::{Assessment, Evidence, Finding, Outcome};
 pub use condition::{AGENT_READY, Condition, Status, Verdict, Verdicts, is_kubernetes_condition};
 pub use judge::{Freeze, Judgement, Stance, Wait, judge};
 pub use node::{NodeView, SlimNode};
-pub use plan::{Action, ConditionWrite, Decision, Reason, Step, TaintWrite, plan};
+pub use plan::{Action, ConditionWrite, Decision, Overruling, Reason, Step, TaintWrite, overrule, plan};
 pub use rule::{Rule, StoredRule};
 pub use survey::{AgentHealth, Position, Standing, Tally, survey, unclaimed_taints};

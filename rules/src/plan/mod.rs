@@ -5,12 +5,14 @@
 
 mod conditions;
 mod decision;
+mod overrule;
 mod taints;
 
 use std::time::Duration;
 
 pub use conditions::ConditionWrite;
 pub use decision::{Action, Decision, Reason};
+pub use overrule::{Overruling, overrule};
 pub use taints::TaintWrite;
 
 use self::{conditions::Publication, taints::Draft};

@@ -1,0 +1,47 @@
+//! A person's override, with the release that an agent would make of it: the agent may be what is broken.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{strangers, taints::Draft};
+use crate::{AgentState, Judgement, NodeView, Rule, Stance, annotations::Override, judge};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Overruling {
+    /// A merge patch, valid for this revision of the Node only.
+    pub patch: Value,
+    /// The Node once the patch has landed.
+    pub node: NodeView,
+}
+
+/// Sets `order` on the node and removes the taints of the rules that it names, unless another rule keeps them.
+pub fn overrule(before: &NodeView, rules: &[Rule], order: &Override, now: Timestamp) -> Overruling {
+    let mut node = before.clone();
+    node.annotations.overrule = Some(order.clone());
+    let (named, others): (Vec<Judgement>, Vec<Judgement>) = rules
+        .iter()
+        .map(|rule| judge(rule, &node, None, now.into()))
+        .partition(|judgement| order.covers(&judgement.rule.name, now));
+
+    // With no agent to record it, a rule may hold the node and not own its taint yet.
+    let taint = |judgement: &Judgement| judgement.rule.spec().map(|spec| spec.taint.id());
+    let sharers = others.iter().filter(|other| {
+        other.tainted
+            && matches!(other.stance, Stance::Hold | Stance::Undecided)
+            && named.iter().any(|judgement| taint(judgement) == taint(other))
+    });
+    let mut draft = Draft::new(&node, &AgentState::default(), now.into());
+    named.iter().chain(sharers).for_each(|judgement| draft.follow(judgement));
+    // The person has asked for these taints to go, so it does not matter whether their rules really are gone.
+    strangers(&node, rules)
+        .filter(|(id, name)| order.covers(name, now) && node.annotations.ledger.held.contains_key(*id))
+        .for_each(|(id, _)| draft.forget(id));
+
+    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version}});
+    if let Some(write) = draft.finish() {
+        patch = write.patch(before);
+        write.apply(&mut node);
+    }
+    patch["metadata"]["annotations"][Override::key()] = json!(order).to_string().into();
+    Overruling { patch, node }
+}
