@@ -28,6 +28,13 @@ impl Cluster {
         Ok(Self { client, config, deadline })
     }
 
+    pub fn impersonating(&self, user: String, group: &str) -> Result<Self> {
+        let mut config = self.config.clone();
+        config.auth_info.impersonate = Some(user);
+        config.auth_info.impersonate_groups = Some(vec![group.to_owned()]);
+        Self::new(config, self.deadline)
+    }
+
     /// Objects of one kind, in every namespace.
     pub fn api<K: Object>(&self) -> Api<K> {
         Api::all(self.client.clone())

@@ -8,9 +8,12 @@ mod certificate;
 mod cluster;
 mod commands;
 mod kubeconfig;
+mod manifest;
 mod mirror;
+mod node_writes;
 mod output;
 mod standing;
+mod workloads;
 
 use std::process::ExitCode;
 

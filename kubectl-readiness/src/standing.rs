@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
-    AgentHealth, EnforcementMode, Freeze, NodeView, Outcome, Position, Rule, Stance, Standing,
+    AGENT_READY, AgentHealth, EnforcementMode, Freeze, NodeView, Outcome, Position, Rule, Stance, Standing,
     annotations::Held, survey,
 };
 
@@ -45,6 +45,14 @@ pub fn agent_trouble(node: &NodeView, now: Timestamp) -> Option<String> {
         AgentHealth::Absent => Some("no agent has reported from it".into()),
         AgentHealth::Silent { since } => Some(format!("its agent has been silent for {}", age(since))),
     }
+}
+
+/// What the agent says when it cannot load its probes. It carries on with the last good ones.
+pub fn config_error(node: &NodeView) -> Option<String> {
+    node.conditions
+        .get(AGENT_READY)
+        .filter(|own| own.reason == "ConfigInvalid")
+        .map(|own| clean(&own.message))
 }
 
 /// What a working agent would have done already.

@@ -119,9 +119,10 @@ impl Explanation {
 
 fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
     let mut warnings = Vec::new();
-    if let Some(own) = node.conditions.get(AGENT_READY).filter(|own| own.status != Status::True) {
-        warnings.push(format!("The agent is not ready ({}): {}", own.reason, own.message));
-    }
+    warnings.extend(
+        standing::config_error(node)
+            .map(|error| format!("The agent's probe files are broken; it is {error}")),
+    );
     if let (Some(record), Some(kubelet)) = (&node.annotations.agent, &node.kubelet_boot_id)
         && record.boot_id != *kubelet
     {

@@ -1,8 +1,16 @@
 //! The command line. Each command has a file of its own.
 
+mod cleanup;
+mod completion;
+mod doctor;
 mod enroll;
 mod explain;
+mod lint;
+mod preview;
+mod release;
+mod startup_taints;
 mod status;
+mod wait;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -40,7 +48,15 @@ pub struct Cli {
 enum Command {
     Status(status::Status),
     Explain(explain::Explain),
+    Preview(preview::Preview),
+    Lint(lint::Lint),
+    Release(release::Release),
+    Wait(wait::Wait),
+    StartupTaints(startup_taints::StartupTaints),
     Enroll(enroll::Enroll),
+    Doctor(doctor::Doctor),
+    Cleanup(cleanup::Cleanup),
+    Completion(completion::Completion),
 }
 
 impl Cli {
@@ -49,7 +65,15 @@ impl Cli {
         match self.command {
             Command::Status(command) => command.run(&connection.open().await?).await,
             Command::Explain(command) => command.run(&connection.open().await?).await,
+            Command::Preview(command) => command.run(&connection.open().await?).await,
+            Command::Lint(command) => command.run(),
+            Command::Release(command) => command.run(&connection.open().await?).await,
+            Command::Wait(command) => command.run(&connection.open().await?).await,
+            Command::StartupTaints(command) => command.run(connection).await,
             Command::Enroll(command) => command.run(&connection.open().await?).await,
+            Command::Doctor(command) => command.run(&connection.open().await?).await,
+            Command::Cleanup(command) => command.run(&connection.open().await?).await,
+            Command::Completion(command) => command.run(),
         }
     }
 }

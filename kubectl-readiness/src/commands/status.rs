@@ -221,6 +221,7 @@ impl Waiter {
 impl FailedNode {
     fn of(node: &NodeView, standing: &Standing, now: Timestamp) -> Option<Self> {
         let why = match AgentHealth::of(node, now) {
+            _ if standing.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),
             AgentHealth::Absent => "no agent has reported from it".into(),
             AgentHealth::Silent { since } => format!("its agent has been silent since {since}"),
             AgentHealth::Alive => format!("{}, but its agent has not acted", standing::overdue(standing)?),

@@ -1,0 +1,87 @@
+//! The checks that need only the Nodes and the rules.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rules::{
+    AgentHealth, NodeView, Rule,
+    duration::{Human, between},
+    unclaimed_taints,
+};
+
+use super::Finding;
+use crate::{
+    output::{count, some_of},
+    standing,
+};
+
+fn names(nodes: &[NodeView], test: impl Fn(&NodeView) -> bool) -> Option<String> {
+    let names: Vec<String> = nodes.iter().filter(|node| test(node)).map(|node| node.name.clone()).collect();
+    (!names.is_empty()).then(|| some_of(&names))
+}
+
+pub fn rules(rules: &[Rule]) -> Vec<Finding> {
+    let defective = rules.iter().filter_map(|rule| {
+        let message = format!("{} cannot be applied: {}", rule.name, rule.defect()?);
+        Some(Finding::failed(
+            message,
+            "create a corrected successor with the same taint, then delete this rule",
+        ))
+    });
+    Finding::or_ok(defective, format!("{}, none of them invalid", count(rules.len(), "rule")))
+}
+
+pub fn agents(nodes: &[NodeView], rules: &[Rule]) -> Vec<Finding> {
+    let now = Timestamp::now();
+    let is_dead = |node: &NodeView| AgentHealth::of(node, now) != AgentHealth::Alive;
+    let is_ruled = |node: &NodeView| {
+        rules.iter().any(|rule| rule.freeze().is_none() && rule.matching(&node.labels).is_some())
+    };
+    let is_linux = |node: &NodeView| node.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux");
+    let start_it = "start the agent there (see its pod's log, or `journalctl -t node-readiness-agent`)";
+    let findings = [
+        names(nodes, |node| is_dead(node) && is_ruled(node)).map(|nodes| {
+            let cure =
+                format!("{start_it}; if none can run there, leave the node out of the rules' selectors");
+            Finding::failed(format!("no live agent on {nodes}, so rules are not enforced there"), cure)
+        }),
+        names(nodes, |node| is_dead(node) && !is_ruled(node) && is_linux(node)).map(|nodes| {
+            Finding::warning(format!("no live agent on {nodes}, where no rule is enforcing yet"), start_it)
+        }),
+        names(nodes, |node| !is_dead(node) && standing::config_error(node).is_some()).map(|nodes| {
+            Finding::failed(
+                format!("broken probe files on {nodes}"),
+                "`kubectl readiness explain NODE` names the line to mend",
+            )
+        }),
+    ];
+    let alive = nodes.iter().filter(|node| !is_dead(node)).count();
+    Finding::or_ok(
+        findings.into_iter().flatten(),
+        format!("alive on {alive} of {}", count(nodes.len(), "node")),
+    )
+}
+
+pub fn certificates(nodes: &[NodeView], within: Duration) -> Finding {
+    let expiry = |node: &NodeView| node.annotations.agent.as_ref()?.certificate_expiry;
+    let Some(first) = nodes.iter().filter_map(expiry).min() else { return Finding::ok("no agent uses one") };
+    let is_due =
+        |node: &NodeView| expiry(node).is_some_and(|expiry| between(Timestamp::now(), expiry) <= within);
+    match names(nodes, is_due) {
+        None => Finding::ok(format!("the first expires at {first}")),
+        Some(nodes) => Finding::failed(
+            format!("under {} left on {nodes}; the first expiry is {first}", Human(within)),
+            "run `kubectl readiness enroll NODE --output FILE --force` and copy the file to /etc/node-readiness/kubeconfig",
+        ),
+    }
+}
+
+pub fn unclaimed(nodes: &[NodeView], rules: &[Rule]) -> Finding {
+    match names(nodes, |node| unclaimed_taints(node, rules).next().is_some()) {
+        None => Finding::ok("every readiness taint belongs to a rule"),
+        Some(nodes) => Finding::warning(
+            format!("readiness taints that no rule claims, and nothing will remove, on {nodes}"),
+            "enforce a rule for each, or remove it; `kubectl readiness explain NODE` shows how",
+        ),
+    }
+}

@@ -1,0 +1,131 @@
+//! `doctor`: the faults that make no noise, each with its cure. It changes nothing.
+
+mod admission;
+mod crd;
+mod fleet;
+mod nrc;
+
+use std::{fmt::Display, time::Duration};
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+
+use super::Answer;
+use crate::{
+    cluster::Cluster,
+    output::{BAD, DOUBTFUL, GOOD, Output, Page, Report, clean, paint},
+};
+
+/// Check the installation, and say how to mend what is wrong
+///
+/// Exits with 1 if a check fails. Admission policies are tried with dry runs, so nothing changes.
+#[derive(Args)]
+pub struct Doctor {
+    /// Report certificates with less than this left
+    #[arg(long, value_name = "DURATION", default_value = "336h", value_parser = rules::duration::parse)]
+    expiry_within: Duration,
+    /// Fail on warnings too, and on checks that could not be made
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    result: Grade,
+    message: String,
+    cure: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    Unknown,
+    Warning,
+    Failed,
+}
+
+impl Finding {
+    fn ok(message: impl Display) -> Self {
+        Self { result: Grade::Ok, message: clean(message), cure: None }
+    }
+
+    fn unknown(message: impl Display) -> Self {
+        Self { result: Grade::Unknown, ..Self::ok(format!("not checked: {message}")) }
+    }
+
+    fn warning(message: impl Display, cure: impl Display) -> Self {
+        Self { result: Grade::Warning, message: clean(message), cure: Some(clean(cure)) }
+    }
+
+    fn failed(message: impl Display, cure: impl Display) -> Self {
+        Self { result: Grade::Failed, ..Self::warning(message, cure) }
+    }
+
+    /// `findings`, or else `all_is_well`.
+    fn or_ok(findings: impl IntoIterator<Item = Self>, all_is_well: impl Display) -> Vec<Self> {
+        let findings = Vec::from_iter(findings);
+        if findings.is_empty() { vec![Self::ok(all_is_well)] } else { findings }
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
+        let nodes = cluster.nodes(None).await?;
+        let rules = cluster.rules_if_served().await?.unwrap_or_default();
+        let one = |finding: Result<Finding>| finding.map(|finding| vec![finding]);
+        let results = [
+            ("crd", one(crd::check(cluster).await)),
+            ("rules", Ok(fleet::rules(&rules))),
+            ("agents", Ok(fleet::agents(&nodes, &rules))),
+            ("certificates", Ok(vec![fleet::certificates(&nodes, self.expiry_within)])),
+            ("taints", Ok(vec![fleet::unclaimed(&nodes, &rules)])),
+            ("fence", one(admission::fence(cluster, &nodes).await)),
+            ("auto-tolerate", one(admission::auto_tolerate(cluster, &rules).await)),
+            ("nrc", nrc::controller(cluster).await),
+            ("webhooks", nrc::webhooks(cluster).await),
+        ];
+
+        let mut checks = Vec::new();
+        for (name, findings) in results {
+            // A right that is missing for one check must not hide the others.
+            let findings =
+                findings.unwrap_or_else(|error| vec![Finding::unknown(plumbing::describe(error.as_ref()))]);
+            checks.extend(findings.into_iter().map(|finding| Check { name, finding }));
+        }
+        let tolerated = if self.strict { Grade::Ok } else { Grade::Warning };
+        let is_healthy = checks.iter().all(|check| check.finding.result <= tolerated);
+        self.output.show(&Diagnosis { checks })?;
+        Ok(is_healthy.into())
+    }
+}
+
+impl Report for Diagnosis {
+    fn write(&self, page: &mut Page) {
+        for Check { name, finding } in &self.checks {
+            let mark = match finding.result {
+                Grade::Ok => paint(GOOD, "ok  "),
+                Grade::Unknown => paint(DOUBTFUL, "?   "),
+                Grade::Warning => paint(DOUBTFUL, "warn"),
+                Grade::Failed => paint(BAD, "FAIL"),
+            };
+            page.line(format!("{mark}  {name:13}  {}", finding.message));
+            finding.cure.iter().for_each(|cure| page.line(format!("{:21}Cure: {cure}", "")));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `startup-taints`: what a new node should register with, so that it is closed from its first moment.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use rules::{
+    Rule, RuleTaint, Spec, TaintId,
+    names::{is_label_value, is_qualified_name},
+};
+use serde_json::{Value, json};
+
+use super::Answer;
+use crate::{
+    kubeconfig::Connection,
+    manifest,
+    output::{note, print},
+};
+
+/// Print the taints that a node with these labels should register with
+#[derive(Args)]
+pub struct StartupTaints {
+    /// The labels that the node has when it registers; kubernetes.io/os=linux is assumed
+    #[arg(long, short, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label, required = true)]
+    labels: Vec<(String, String)>,
+    /// Take the rules from these files or folders, and ask no cluster
+    #[arg(long = "filename", short = 'f', value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Whose syntax to print
+    #[arg(long, short, visible_alias = "format", value_name = "FORMAT", default_value = "flag")]
+    output: Syntax,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Syntax {
+    /// kubelet's --register-with-taints
+    Flag,
+    /// Part of a KubeletConfiguration
+    Kubelet,
+    /// Part of a JoinConfiguration or InitConfiguration
+    Kubeadm,
+    /// Part of a NodePool
+    Karpenter,
+    /// A plain list
+    Json,
+    /// A plain list
+    Yaml,
+}
+
+fn label(text: &str) -> Result<(String, String)> {
+    let Some((key, value)) = text.trim().split_once('=') else { bail!("write a label as key=value") };
+    ensure!(is_qualified_name(key), "{key:?} is not a label key");
+    ensure!(is_label_value(value), "{value:?} is not a label value");
+    Ok((key.into(), value.into()))
+}
+
+impl StartupTaints {
+    pub async fn run(self, connection: &Connection) -> Result<Answer> {
+        let rules: Vec<Rule> = if self.files.is_empty() {
+            connection.open().await?.rules().await?
+        } else {
+            manifest::valid_rules(&self.files)?
+                .into_iter()
+                .map(|rule| Rule::new(rule.name, "", rule.spec))
+                .collect()
+        };
+        let mut labels = BTreeMap::from([("kubernetes.io/os".to_owned(), "linux".to_owned())]);
+        labels.extend(self.labels);
+
+        let mut taints: BTreeMap<TaintId, &RuleTaint> = BTreeMap::new();
+        for rule in &rules {
+            let name = &rule.name;
+            match (rule.matching(&labels), rule.freeze()) {
+                (Some(spec), None) => drop(taints.entry(spec.taint.id()).or_insert(&spec.taint)),
+                (Some(_), Some(freeze)) => {
+                    note(format!("left out {name}: it {freeze}, and would never remove its taint"))
+                }
+                (None, _) => {
+                    if let Some(key) = rule.spec().and_then(|spec| label_not_given(spec, &labels)) {
+                        note(format!("left out {name}: it selects on {key}, which is not among the labels"));
+                    }
+                }
+            }
+        }
+        if taints.is_empty() {
+            note("no enforcing rule selects such a node");
+        }
+        print(&self.output.render(&Vec::from_iter(taints.into_values()))?)?;
+        Ok(Answer::Yes)
+    }
+}
+
+fn label_not_given<'a>(spec: &'a Spec, labels: &BTreeMap<String, String>) -> Option<&'a String> {
+    let selector = &spec.node_selector;
+    let mut keys =
+        selector.match_labels.keys().chain(selector.match_expressions.iter().map(|test| &test.key));
+    keys.find(|key| !labels.contains_key(*key))
+}
+
+impl Syntax {
+    fn render(self, taints: &[&RuleTaint]) -> Result<String> {
+        let plain = |taint: &&RuleTaint| RuleTaint {
+            value: taint.value.clone().filter(|value| !value.is_empty()),
+            time_added: None,
+            ..(*taint).clone()
+        };
+        let taints: Vec<RuleTaint> = taints.iter().map(plain).collect();
+        let yaml = |value: Value| Ok(serde_saphyr::to_string(&value)?);
+        match self {
+            Self::Json => Ok(serde_json::to_string_pretty(&taints)? + "\n"),
+            Self::Yaml => yaml(json!(taints)),
+            // An empty list is not the same as none: in kubeadm it drops the control plane's own taint.
+            _ if taints.is_empty() => Ok(String::new()),
+            Self::Flag => {
+                Ok(format!("--register-with-taints={}\n", Vec::from_iter(taints.iter().map(flag)).join(",")))
+            }
+            Self::Kubelet => yaml(json!({"registerWithTaints": taints})),
+            Self::Kubeadm => yaml(json!({"nodeRegistration": {"taints": taints}})),
+            Self::Karpenter => yaml(json!({"spec": {"template": {"spec": {"startupTaints": taints}}}})),
+        }
+    }
+}
+
+fn flag(taint: &RuleTaint) -> String {
+    let value = taint.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+    format!("{}{value}:{}", taint.key, taint.effect.as_str())
+}

@@ -1,0 +1,125 @@
+//! `wait`: until a node has been judged in the right boot, and nothing holds it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+use plumbing::FailureKind;
+use rules::{
+    NodeView, Position, Rule, Stance,
+    duration::{self, Human},
+    names::PREFIX,
+    survey,
+};
+
+use super::Answer;
+use crate::{
+    args::node_name,
+    cluster::{Cluster, failed_as},
+    output::{clean, note, print},
+    standing,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// Wait until the agent has judged a node's boot and nothing holds the node
+///
+/// A Node keeps the last boot's conditions, so `kubectl wait` passes before a rebooted node is even up.
+#[derive(Args)]
+pub struct Wait {
+    #[arg(value_parser = node_name)]
+    node: String,
+    /// When to give up; 0 looks once
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
+    timeout: Duration,
+    /// The boot that must have been judged [default: the one that kubelet last reported]
+    #[arg(long, value_name = "ID", value_parser = boot_id)]
+    boot_id: Option<String>,
+    /// Any boot but this one: the node's boot id from before you rebooted it
+    #[arg(long, value_name = "ID", value_parser = boot_id, conflicts_with = "boot_id")]
+    after_boot: Option<String>,
+}
+
+/// An empty --after-boot, from an unset variable, would pass on the old boot.
+fn boot_id(text: &str) -> Result<String, &'static str> {
+    crate::args::not_blank(text.trim().trim_matches('"'))
+}
+
+/// The kernel writes a boot id with dashes, and journalctl without.
+fn is_same_boot(one: &str, other: &str) -> bool {
+    one.replace('-', "").eq_ignore_ascii_case(&other.replace('-', ""))
+}
+
+impl Wait {
+    pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
+        let start = Instant::now();
+        let mut told = String::new();
+        loop {
+            let limit = if self.timeout.is_zero() {
+                Duration::MAX
+            } else {
+                self.timeout.saturating_sub(start.elapsed())
+            };
+            let obstacle = match tokio::time::timeout(limit.max(POLL * 4), self.look(cluster)).await {
+                Ok(Ok(None)) => break,
+                Ok(Ok(Some(obstacle))) => obstacle,
+                // Later on, a refusal may just be an API server that is starting.
+                Ok(Err(error)) if told.is_empty() && is_refusal(&error) => return Err(error),
+                // The node that is rebooting may be the one that runs the API server.
+                Ok(Err(error)) => plumbing::describe(error.as_ref()),
+                Err(_) if told.is_empty() => "the API server has not answered".into(),
+                Err(_) => told.clone(),
+            };
+            if start.elapsed() >= self.timeout {
+                note(format!("gave up on {} after {}: {obstacle}", self.node, Human(self.timeout)));
+                return Ok(Answer::No);
+            }
+            if obstacle != told {
+                note(format!("waiting for {}: {obstacle}", self.node));
+                told = obstacle;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        print(&format!("node/{} is released\n", self.node))?;
+        Ok(Answer::Yes)
+    }
+
+    async fn look(&self, cluster: &Cluster) -> Result<Option<String>> {
+        let node = cluster.node(&self.node).await?;
+        let rules = cluster.rules().await?;
+        let now = Timestamp::now();
+        Ok(self.not_judged(&node, now).or_else(|| held(&node, &rules, now)).map(clean))
+    }
+
+    fn not_judged(&self, node: &NodeView, now: Timestamp) -> Option<String> {
+        let Some(record) = &node.annotations.agent else { return standing::agent_trouble(node, now) };
+        let judged = &record.boot_id;
+        match (&self.after_boot, self.boot_id.as_ref().or(node.kubelet_boot_id.as_ref())) {
+            (Some(old), _) if is_same_boot(judged, old) => {
+                Some(format!("its agent has judged no boot since {old}"))
+            }
+            (_, Some(wanted)) if !is_same_boot(judged, wanted) => {
+                Some(format!("its agent has judged boot {judged}, not {wanted}"))
+            }
+            _ => standing::agent_trouble(node, now),
+        }
+    }
+}
+
+/// A hold that is only put off, or not yet decided, is no reason to go and reboot the next node.
+fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
+    let mut standings = rules.iter().filter_map(|rule| survey(rule, node, now));
+    let by_rule = standings.find(|standing| {
+        standing.position != Position::Released
+            || matches!(standing.judgement.stance, Stance::Hold | Stance::Undecided)
+    });
+    let by_taint = || node.taints.iter().find(|taint| taint.key.starts_with(PREFIX));
+    by_rule
+        .map(|standing| format!("rule {}: {}", standing.judgement.rule.name, standing.judgement))
+        .or_else(|| by_taint().map(|taint| format!("it has the taint {}", standing::spell(taint))))
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    failed_as(error, FailureKind::Unauthorized) || failed_as(error, FailureKind::Forbidden)
+}

@@ -1,0 +1,124 @@
+//! Rules in files, checked as the API server would check them for `kubectl apply`.
+
+mod document;
+mod schema;
+
+use std::{fmt, path::PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use kube::Resource;
+use rules::{
+    NodeReadinessRule, Spec,
+    names::{is_dns_subdomain, is_label_value, is_qualified_name},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::document::{Document, Source, sources};
+use crate::output::{clean, note};
+
+#[derive(Clone)]
+pub struct NamedSpec {
+    pub name: String,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub file: String,
+    pub line: Option<u64>,
+    pub field: Option<String>,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn error(file: &str, line: Option<u64>, message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Error, file: clean(file), line, field: None, message: clean(message) }
+    }
+
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+}
+
+/// As a compiler would put it, so that editors and CI can link to the line.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        let field = self.field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default();
+        write!(f, "{}{line}: {severity}: {field}{}", self.file, self.message)
+    }
+}
+
+/// The rules in these files, for a command that cannot go on with a bad one. Other objects are passed over.
+pub fn valid_rules(paths: &[PathBuf]) -> Result<Vec<NamedSpec>> {
+    let (mut rules, mut findings) = (Vec::new(), Vec::new());
+    for source in sources(paths)? {
+        let documents = source.documents().map_err(|finding| findings.push(finding)).unwrap_or_default();
+        for document in documents.iter().filter(|document| document.is_meant_as_rule()) {
+            rules.extend(document.rule().map_err(|found| findings.extend(found)));
+        }
+    }
+    if !findings.is_empty() {
+        findings.iter().for_each(note);
+        bail!("the API server would refuse these files");
+    }
+    ensure!(!rules.is_empty(), "there is no NodeReadinessRule in these files");
+    Ok(rules)
+}
+
+impl Document {
+    /// Either half of the type will do, so that a slip in the other is reported rather than passed over.
+    pub fn is_meant_as_rule(&self) -> bool {
+        let text = |field| self.value[field].as_str().unwrap_or_default();
+        text("kind").eq_ignore_ascii_case(&NodeReadinessRule::kind(&()))
+            || text("apiVersion").starts_with(&*NodeReadinessRule::group(&()))
+    }
+
+    pub fn rule(&self) -> Result<NamedSpec, Vec<Finding>> {
+        let mut value = self.value.clone();
+        let misshapen = schema::check(&mut value);
+        if !misshapen.is_empty() {
+            return Err(misshapen.iter().map(|(field, message)| self.error(field, message)).collect());
+        }
+        let spec = Spec::deserialize(&value["spec"]).map_err(|error| vec![self.error("spec", error)])?;
+        let metadata = &value["metadata"];
+        let mut findings = self.check_metadata(metadata);
+        findings.extend(spec.problems().iter().map(|problem| self.error(problem.field, &problem.message)));
+        let name =
+            metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned();
+        if findings.is_empty() { Ok(NamedSpec { name, spec }) } else { Err(findings) }
+    }
+
+    fn check_metadata(&self, metadata: &Value) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let text = |field| metadata[field].as_str().filter(|text| !text.is_empty());
+        let name = text("name").map(str::to_owned).or(text("generateName").map(|start| format!("{start}x")));
+        if !name.is_some_and(|name| is_dns_subdomain(&name)) {
+            let advice =
+                "use up to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end";
+            findings.push(self.error("metadata.name", advice));
+        }
+        for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
+            if !is_qualified_name(key) || !value.as_str().is_some_and(is_label_value) {
+                findings
+                    .push(self.error("metadata.labels", format!("{key:?}: {value} is not a valid label")));
+            }
+        }
+        for (key, _) in metadata["annotations"].as_object().into_iter().flatten() {
+            if !is_qualified_name(&key.to_lowercase()) {
+                findings.push(self.error("metadata.annotations", format!("{key:?} is not a valid key")));
+            }
+        }
+        findings
+    }
+}
