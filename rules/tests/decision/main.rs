@@ -1,6 +1,11 @@
 //! The decision, on a virtual clock.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod examples;
+mod fixtures;
+mod properties;
+mod simulation;
+
 #[test]
 fn the_crd_is_up_to_date() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/crds/nodereadinessrules.yaml");
