@@ -2,6 +2,8 @@
 K8S ?=
 ONLY ?=
 export NODE_READINESS_TEST_K8S := $(K8S)
+# Tests mostly wait for an API server, so a small machine can run more of them than it has cores.
+export RUST_TEST_THREADS ?= 4
 
 .PHONY: help build demo test test-nodes lint generate deb
 
