@@ -744,10 +744,10 @@ spec:
             - --mode=daemonset
             - --host-root=/host
             - --probes=/etc/node-readiness/probes.d
-            - --listen=0.0.0.0:9862
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: NODE_READINESS_LISTEN, value: "0.0.0.0:9862"}
             - name: NODE_READINESS_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           image: "node-readiness:0.1.0"
@@ -836,9 +836,8 @@ spec:
       containers:
         - name: shim
           command: [/node-readiness-shim]
-          args:
-            - --listen=0.0.0.0:9863
           env:
+            - {name: NODE_READINESS_LISTEN, value: "0.0.0.0:9863"}
             - name: NODE_READINESS_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           image: "node-readiness:0.1.0"

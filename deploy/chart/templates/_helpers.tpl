@@ -72,12 +72,15 @@ resources:
 {{- end }}
 {{- end }}
 
+{{/* Variables, not flags, so that extraArgs can override them. Takes (list $ componentValues). */}}
 {{- define "node-readiness.env" -}}
+{{- $server := (first .).Values.apiServer -}}
+- {name: NODE_READINESS_LISTEN, value: "0.0.0.0:{{ (last .).port }}"}
 - name: NODE_READINESS_NAMESPACE
   valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-{{- with .Values.apiServer.host }}
+{{- with $server.host }}
 - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
-- {name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ quote $server.port }}}
 {{- end }}
 {{- end }}
 

@@ -5,7 +5,7 @@
 {{- /* A probe that can never pass would hold every node that a rule selects. */}}
 {{- range $index, $probe := $probes }}
   {{- range list "exec" "cri" }}
-    {{- if and (hasKey $probe .) (not $agent.hostAccess) }}
+    {{- if and (get $probe .) (not $agent.hostAccess) }}
       {{- fail (printf "probes[%d] (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $index $probe.condition .) }}
     {{- end }}
   {{- end }}
@@ -54,14 +54,13 @@ spec:
             - --mode=daemonset
             - --host-root=/host
             - --probes=/etc/node-readiness/probes.d
-            - --listen=0.0.0.0:{{ $agent.port }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- include "node-readiness.env" . | nindent 12 }}
+            {{- include "node-readiness.env" (list . $agent) | nindent 12 }}
           {{- include "node-readiness.container" (list . $agent) | nindent 10 }}
           securityContext:
             {{- if $agent.hostAccess }}

@@ -34,13 +34,12 @@ spec:
       containers:
         - name: shim
           command: [/node-readiness-shim]
+          {{- with $shim.extraArgs }}
           args:
-            - --listen=0.0.0.0:{{ $shim.port }}
-            {{- range $shim.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           env:
-            {{- include "node-readiness.env" . | nindent 12 }}
+            {{- include "node-readiness.env" (list . $shim) | nindent 12 }}
           {{- include "node-readiness.container" (list . $shim) | nindent 10 }}
           securityContext:
             {{- include "node-readiness.unprivileged" . | nindent 12 }}

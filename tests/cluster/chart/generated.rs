@@ -1,8 +1,10 @@
 //! Files that are derived from the chart, or that it derives from others.
 
 use std::fs;
+use std::io::Write;
 
 use harness::repo;
+use serde_json::Value;
 
 use super::{Objects, template};
 
@@ -35,4 +37,23 @@ async fn install_yaml_is_up_to_date() {
         objects
     });
     assert!(committed == fresh, "deploy/install.yaml is out of date; run `make generate`");
+}
+
+#[test]
+fn the_values_schema_is_up_to_date() {
+    let path = repo("deploy/chart/values.schema.json");
+    let committed: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let mut fresh = committed.clone();
+    let definitions = fresh["definitions"].as_object_mut().unwrap();
+    definitions.retain(|name, _| name.starts_with(char::is_lowercase));
+    definitions.extend(agent::probes::schema()["definitions"].as_object().unwrap().clone());
+    if regenerating() {
+        // By rename, because other tests are running helm on the chart.
+        let mut file = tempfile::NamedTempFile::new_in(repo("deploy")).unwrap();
+        writeln!(file, "{fresh:#}").unwrap();
+        file.as_file().set_permissions(path.metadata().unwrap().permissions()).unwrap();
+        file.persist(path).unwrap();
+    } else {
+        assert!(committed == fresh, "deploy/chart/values.schema.json is out of date; run `make generate`");
+    }
 }

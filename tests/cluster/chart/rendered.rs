@@ -1,6 +1,6 @@
 //! Values in, manifests or a refusal out.
 
-use harness::{Run, repo, tools, yaml};
+use harness::{Run, repo, scratch, tools, yaml};
 use serde_json::json;
 
 use super::{render, try_render};
@@ -24,6 +24,8 @@ async fn both_pods_can_run_when_nothing_else_does() {
         let env = pod["containers"][0]["env"].as_array().unwrap();
         assert!(env.contains(&json!({"name": "KUBERNETES_SERVICE_HOST", "value": "api.example.com"})));
         assert!(env.contains(&json!({"name": "KUBERNETES_SERVICE_PORT", "value": "443"})));
+        let listen = format!("0.0.0.0:{}", pod["containers"][0]["ports"][0]["containerPort"]);
+        assert!(env.contains(&json!({"name": "NODE_READINESS_LISTEN", "value": listen})));
     }
 }
 
@@ -59,7 +61,34 @@ async fn probes_travel_in_the_pod_template_as_they_were_written() {
 }
 
 #[tokio::test]
+async fn every_example_works_as_values_and_the_agent_loads_what_the_pod_would_see() {
+    let examples = std::fs::read_dir(repo("deploy/examples")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> =
+        examples.map(|folder| folder.join("probes.yaml")).filter(|file| file.exists()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let values = std::fs::read_to_string(&file).unwrap();
+        let mut grants = vec!["--set=agent.hostAccess=true".to_owned()];
+        for (index, probe) in yaml(&values)["probes"].as_array().unwrap().iter().enumerate() {
+            let namespace = probe["pod"]["namespace"].as_str().unwrap_or("default");
+            grants.push(format!("--set=agent.podProbeNamespaces[{index}]={namespace}"));
+        }
+        let objects =
+            try_render(&values, &grants.iter().map(String::as_str).collect::<Vec<_>>()).await.unwrap();
+        let text =
+            objects.agent_template()["metadata"]["annotations"]["readiness.k8s.io/probes"].as_str().unwrap();
+        let folder = scratch();
+        std::fs::write(folder.path().join("probes.yaml"), text).unwrap();
+        let [projected, written] =
+            [folder.path(), &file].map(|path| agent::probes::load(path).unwrap().len());
+        assert_eq!(projected, written, "{file:?}");
+        assert_eq!(yaml(text)["probes"], yaml(&values)["probes"], "{file:?}");
+    }
+}
+
+#[tokio::test]
 async fn probes_that_need_root_render_only_with_host_access() {
+    render("probes: [{condition: example.com/A, exec: null, file: {path: /a}}]").await;
     for kind in ["exec: {command: [/bin/true]}", "cri: {socket: /run/containerd/containerd.sock}"] {
         let probes = format!("probes: [{{condition: example.com/A, {kind}}}]");
         let error = try_render(&probes, &[]).await.unwrap_err();
@@ -99,6 +128,8 @@ async fn unknown_keys_and_bad_values_are_refused_by_name() {
         ("apiServer: {host: '10.0.0.1:6443'}", "host"),
         ("apiServer: {port: 70000}", "port"),
         ("autoTolerate: {apiVersion: v2}", "apiVersion"),
+        ("probes: [{condition: a, file: {path: /a}, intervall: 1s}]", "intervall"),
+        ("probes: [{condition: a, http: {url: 'http://a', header: {}}}]", "header"),
         ("probes: [{file: {path: /a}}]", "condition"),
     ] {
         let error = try_render(values, &[]).await.expect_err(values);
