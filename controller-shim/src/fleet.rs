@@ -67,7 +67,10 @@ pub fn trim(node: SlimNode) -> Box<NodeView> {
     let mut node = NodeView { allocatable: BTreeMap::new(), kubelet_boot_id: None, ..node.into() };
     node.taints.retain(|taint| taint.key.starts_with(PREFIX));
     for condition in node.conditions.values_mut() {
-        (condition.reason, condition.message) = Default::default();
+        condition.message = String::new();
+        if condition.reason != rules::CONFIG_INVALID {
+            condition.reason = String::new();
+        }
     }
     Box::new(node)
 }

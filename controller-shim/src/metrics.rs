@@ -1,10 +1,13 @@
-//! The fleet's metrics, as of the last evaluation.
+//! The fleet's metrics: gauges as of the last evaluation, and counts of the changes that the Nodes show.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use plumbing::metrics::{RuleReading, Scrape, count, labels};
-use rules::{AgentHealth, NodeView, Rule, Tally};
+use plumbing::metrics::{Activity, Operation, RuleReading, Scrape, count, labels, unmet_conditions};
+use rules::{
+    AGENT_READY, AgentHealth, CONFIG_INVALID, NodeView, Outcome, Position, Rule, Tally, duration::between,
+    judge, survey,
+};
 
 use crate::status::Fault;
 
@@ -15,6 +18,34 @@ pub struct Reading {
     pub at: Timestamp,
 }
 
+/// Counts what `rule` did between two revisions of a Node. Agents count the same, but a new node is often
+/// released before its agent is first scraped, and a counter that is born at 1 shows no increase.
+pub fn count_change(activity: &mut Activity, rule: &Rule, before: &NodeView, after: &NodeView) {
+    let Some(taint) = rule.spec().map(|spec| spec.taint.id()) else { return };
+    let now = Timestamp::now();
+    let [was, is] = [before, after].map(|node| judge(rule, node, None, now.into()));
+    for condition in unmet_conditions(&is).filter(|name| unmet_conditions(&was).all(|old| old != *name)) {
+        activity.became_unmet(&rule.name, condition);
+    }
+    if !before.annotations.ledger.has_completed(rule) && after.annotations.ledger.has_completed(rule) {
+        activity.completed(rule, after, now);
+    }
+
+    let owns = after.annotations.ledger.held.contains_key(&rule.uid);
+    let held = || survey(rule, before, now).is_some_and(|standing| standing.position == Position::Held);
+    let (operation, cause) = match (before.has_taint(&taint), after.has_taint(&taint)) {
+        (false, true) if owns => (Operation::ADD, Outcome::Unmet),
+        (true, false) if !owns && held() => (Operation::REMOVE, Outcome::Met),
+        _ => return,
+    };
+    // A hold by the agent's own probe precedes its condition, so the Node shows no cause to time it from.
+    let causes = is.assessment.deciding().filter(|finding| finding.outcome == cause);
+    let changed =
+        causes.filter_map(|finding| after.conditions.get(&finding.requirement.condition)?.transition);
+    let since = changed.max().and_then(|changed| rule.created.max(Some(changed)));
+    activity.moved(&rule.name, operation, since.map(|since| between(since, now)));
+}
+
 pub fn scrape<'a>(
     readings: &[Reading],
     nodes: impl Iterator<Item = &'a NodeView> + Clone,
@@ -22,7 +53,7 @@ pub fn scrape<'a>(
 ) -> Scrape {
     let rules =
         readings.iter().map(|r| RuleReading { rule: &r.rule, tally: r.tally.clone(), evaluated: Some(r.at) });
-    let mut scrape = Scrape::of(&rules.collect::<Vec<_>>());
+    let mut scrape = Scrape::of(readings.len(), &rules.collect::<Vec<_>>());
 
     let faults = readings.iter().flat_map(|Reading { rule, faults, .. }| {
         let nodes = |fault| count(faults.get(&fault).copied().unwrap_or(0));
@@ -42,6 +73,14 @@ pub fn scrape<'a>(
     }
     let agents = agents.into_iter().map(|(state, nodes)| (labels([("state", state)]), nodes));
     scrape.gauge("agents", "Nodes by the health of their agent", agents);
+
+    let mut reports = nodes.clone().filter_map(|node| node.conditions.get(AGENT_READY));
+    let is_valid = reports.all(|report| report.reason != CONFIG_INVALID);
+    scrape.single(
+        "config_valid",
+        "1 unless some agent reports a fault in its probe files",
+        Some(is_valid.into()),
+    );
 
     let expiry = nodes.filter_map(|node| node.annotations.agent.as_ref()?.certificate_expiry).min();
     let help = "When the first of the agents' client certificates expires";

@@ -10,17 +10,16 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api,
     api::{Patch, PatchParams},
-    runtime::watcher::Config,
+    runtime::watcher::{Config, Event},
 };
 use plumbing::{
     Backoff, Failure, FailureKind, Shutdown, Trouble,
     client::Credentials,
-    metrics::PerRule,
+    metrics::Activity,
     request,
     server::{self, Answer, Route},
     watch,
 };
-use prometheus_client::metrics::histogram::Histogram;
 use rules::{
     NodeView, SlimNode,
     api::{NRC_FINALIZER, TAINTS_CONFIG_MAP, status::RuleStatus},
@@ -53,7 +52,7 @@ struct Shim {
     rules: Mirror<Tracked>,
     config_maps: Mirror<ConfigMap>,
     readings: Vec<Reading>,
-    evaluation_duration: PerRule<Histogram>,
+    activity: Activity,
     trouble: Trouble,
     backoff: Backoff,
 }
@@ -72,11 +71,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         rules: Mirror::new("watch the rules"),
         config_maps: Mirror::new("watch the ConfigMap"),
         readings: Vec::new(),
-        evaluation_duration: PerRule::of_moments(
-            &mut registry,
-            "evaluation_duration_seconds",
-            "Time to judge all nodes by a rule",
-        ),
+        activity: Activity::register(&mut registry),
         trouble: Trouble::new("write to the API server"),
         backoff: Backoff::default(),
         args,
@@ -91,7 +86,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     loop {
         tokio::select! {
             () = shutdown.requested() => return Ok(()),
-            event = nodes.next() => shim.nodes.take(event, |node, _| trim(node)),
+            event = nodes.next() => shim.take_node_event(event),
             event = rules.next() => shim.rules.take(event, Tracked::new),
             event = config_maps.next() => shim.config_maps.take(event, |config_map, _| config_map),
             Some(query) = queries.recv() => {
@@ -118,6 +113,18 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 impl Shim {
+    fn take_node_event(&mut self, event: Result<Event<SlimNode>, Failure>) {
+        self.nodes.take(event, |node, last| {
+            let node = trim(node);
+            if let Some(last) = last.filter(|last| last.uid == node.uid) {
+                for Tracked { rule, .. } in self.rules.items.values().filter(|t| !t.rule.terminating) {
+                    metrics::count_change(&mut self.activity, rule, &last, &node);
+                }
+            }
+            node
+        });
+    }
+
     fn problem(&self) -> Option<String> {
         let troubles = [&self.nodes.trouble, &self.rules.trouble, &self.config_maps.trouble, &self.trouble];
         let is_current = self.nodes.is_current && self.rules.is_current && self.config_maps.is_current;
@@ -184,9 +191,7 @@ impl Shim {
         for tracked in self.rules.items.values_mut().filter(|tracked| !tracked.rule.terminating) {
             let (start, nodes) = (Instant::now(), self.nodes.items.values().map(Box::as_ref));
             let Evaluation { status, tally, faults } = evaluate(tracked, nodes, &self.args, now);
-            self.evaluation_duration
-                .with([("rule", &tracked.rule.name)])
-                .observe(start.elapsed().as_secs_f64());
+            self.activity.evaluated(&tracked.rule, start.elapsed());
             self.readings.push(Reading { rule: tracked.rule.clone(), tally, faults, at: now });
             let is_due =
                 status != tracked.stored && tracked.written_at.is_none_or(|at| at.elapsed() >= SECOND);
@@ -194,7 +199,7 @@ impl Shim {
                 next = Some((tracked, status));
             }
         }
-        self.evaluation_duration.retain(|name| self.readings.iter().any(|reading| reading.rule.name == name));
+        self.activity.retain(|name| self.readings.iter().any(|reading| reading.rule.name == name));
 
         let Some((tracked, status)) = next else { return Ok(()) };
         let patch =

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// The agent's own condition. Its heartbeat shows whether the agent is alive.
 pub const AGENT_READY: &str = "readiness.k8s.io/AgentReady";
 
+/// The reason of [`AGENT_READY`] while the probe files have a fault.
+pub const CONFIG_INVALID: &str = "ConfigInvalid";
+
 /// Whether kubelet or a cloud controller writes this condition, so that no probe may.
 pub fn is_kubernetes_condition(name: &str) -> bool {
     matches!(name, "Ready" | "NetworkUnavailable" | "MemoryPressure" | "DiskPressure" | "PIDPressure")

@@ -30,7 +30,9 @@ pub use api::{
     TaintId,
 };
 pub use assess::{Assessment, Evidence, Finding, Outcome};
-pub use condition::{AGENT_READY, Condition, Status, Verdict, Verdicts, is_kubernetes_condition};
+pub use condition::{
+    AGENT_READY, CONFIG_INVALID, Condition, Status, Verdict, Verdicts, is_kubernetes_condition,
+};
 pub use judge::{Freeze, Judgement, Stance, Wait, judge};
 pub use node::{NodeView, SlimNode};
 pub use plan::{Action, ConditionWrite, Decision, Overruling, Reason, Step, TaintWrite, overrule, plan};

@@ -284,7 +284,7 @@ impl Agent {
     fn own_verdict(&self) -> Verdict {
         let (reason, message) = match self.prober.config_error() {
             None => ("Running", format!("{PROGRAM} {VERSION} is running in {} mode", self.args.mode)),
-            Some(error) => ("ConfigInvalid", format!("running with the last good probes: {error}")),
+            Some(error) => (rules::CONFIG_INVALID, format!("running with the last good probes: {error}")),
         };
         Verdict {
             status: Status::True,
@@ -349,11 +349,12 @@ impl Agent {
         let timed = |rule| {
             let start = Instant::now();
             let judgement = judge(rule, node, Some(&self.state), now);
-            self.metrics.evaluated(rule, start.elapsed());
+            self.metrics.evaluated(&judgement, start.elapsed());
             judgement
         };
         let judgements: Vec<Judgement> = rules.iter().map(timed).collect();
-        self.metrics.review(rules, &judgements);
+        self.metrics.review(if self.args.observe { &[] } else { &judgements });
+        self.metrics.retain(rules);
         if !stands_by {
             self.journal.rehearse(node, &judgements, self.args.observe);
             self.journal.warn(node, rules, &self.state, now.wall);

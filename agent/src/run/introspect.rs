@@ -11,14 +11,17 @@ use super::event_loop::Agent;
 use crate::status::{ProbeReport, Report, Role, RuleReport};
 
 impl Agent {
-    pub(super) fn answer(&self, query: Query) {
+    pub(super) fn answer(&mut self, query: Query) {
         let answer = match query.route {
             Route::Health => Answer::Ok,
             Route::Ready => match self.problems() {
                 problems if problems.is_empty() => Answer::Ok,
                 problems => Answer::NotReady(problems.join("\n")),
             },
-            Route::Metrics => Answer::Metrics(self.scrape().render(&self.registry)),
+            Route::Metrics => {
+                self.metrics.retain(self.book.rules());
+                Answer::Metrics(self.scrape().render(&self.registry))
+            }
             Route::Status => Answer::Json(serde_json::to_string(&self.report()).unwrap_or_default()),
         };
         query.answer(answer);
@@ -99,10 +102,11 @@ impl Agent {
         let node = self.node.get().filter(|_| self.role() == Role::Enforcing);
         let read = |rule| {
             let mut tally = Tally::default();
-            node.and_then(|node| survey(rule, node, now)).inspect(|standing| tally.count(standing));
-            RuleReading { rule, tally, evaluated: self.rested }
+            tally.count(&survey(rule, node?, now)?);
+            Some(RuleReading { rule, tally, evaluated: self.rested })
         };
-        let mut scrape = Scrape::of(&self.book.rules().iter().map(read).collect::<Vec<_>>());
+        let rules = self.book.rules().iter().filter(|rule| !rule.terminating);
+        let mut scrape = Scrape::of(rules.clone().count(), &rules.filter_map(read).collect::<Vec<_>>());
         scrape.single("agent_ready", "Whether /readyz passes", Some(self.problems().is_empty().into()));
         scrape.single(
             "agent_enforcing",

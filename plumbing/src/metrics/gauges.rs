@@ -1,84 +1,15 @@
-//! The metrics that the agent serves for its node and the shim for the fleet.
-
-use std::collections::HashSet;
+//! Gauges, computed for one scrape and then dropped, so that no series can outlive its subject.
 
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::{encode_eof, encode_registry},
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
-    },
-    registry::{Metric, Registry},
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
 };
 use rules::{EnforcementMode, Rule, Tally, Wait};
 
-const PREFIX: &str = "node_readiness";
+use super::{Labels, labels, registry};
 
-/// The first label of a per-rule series is `rule`.
-pub type Labels = Vec<(&'static str, String)>;
-
-pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
-}
-
-/// For the metrics that accumulate.
-pub fn registry() -> Registry {
-    Registry::with_prefix(PREFIX)
-}
-
-/// An accumulating metric whose series go when their rule does.
-pub struct PerRule<M> {
-    family: Family<Labels, M, fn() -> M>,
-    series: HashSet<Labels>,
-}
-
-impl<M: Clone> PerRule<M>
-where
-    Family<Labels, M, fn() -> M>: Metric,
-{
-    fn register(registry: &mut Registry, name: &str, help: &str, new: fn() -> M) -> Self {
-        let family = Family::new_with_constructor(new);
-        registry.register(name, help, family.clone());
-        Self { family, series: HashSet::new() }
-    }
-
-    pub fn with<const N: usize>(&mut self, pairs: [(&'static str, &str); N]) -> M {
-        let labels = labels(pairs);
-        let metric = self.family.get_or_create_owned(&labels);
-        self.series.insert(labels);
-        metric
-    }
-
-    /// Keeps the series of the rules whose name `exists`.
-    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
-        for labels in self.series.extract_if(|labels| !labels.first().is_some_and(|(_, rule)| exists(rule))) {
-            self.family.remove(&labels);
-        }
-    }
-}
-
-impl PerRule<Counter> {
-    pub fn counter(registry: &mut Registry, name: &str, help: &str) -> Self {
-        Self::register(registry, name, help, Counter::default)
-    }
-}
-
-impl PerRule<Histogram> {
-    /// From 100 µs to 26 s.
-    pub fn of_moments(registry: &mut Registry, name: &str, help: &str) -> Self {
-        Self::register(registry, name, help, || Histogram::new(exponential_buckets(0.0001, 4.0, 10)))
-    }
-
-    /// From 1 s to 68 min.
-    pub fn of_minutes(registry: &mut Registry, name: &str, help: &str) -> Self {
-        Self::register(registry, name, help, || Histogram::new(exponential_buckets(1.0, 2.0, 13)))
-    }
-}
-
-/// Gauges, computed for one scrape and then dropped, so that no series can outlive its subject.
 pub struct Scrape(Registry);
 
 /// One rule, over the nodes that the program sees.
@@ -88,20 +19,27 @@ pub struct RuleReading<'a> {
     pub evaluated: Option<Timestamp>,
 }
 
+impl RuleReading<'_> {
+    /// NRC counts no nodes for a dry run or a bad selector. We do while such a rule still holds one.
+    fn counts_nodes(&self) -> bool {
+        self.tally.held > 0 || self.rule.spec().is_some_and(|spec| !spec.dry_run)
+    }
+}
+
 pub fn count(number: usize) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
 impl Scrape {
-    pub fn of(readings: &[RuleReading]) -> Self {
+    pub fn of(rules: usize, readings: &[RuleReading]) -> Self {
         let mut scrape = Self(registry());
         let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
         scrape.gauge("build_info", "Always 1; the label is the version", [(version, 1)]);
-        scrape.single("rules_total", "Rules that exist", Some(count(readings.len())));
+        scrape.single("rules_total", "Rules that exist", Some(count(rules)));
 
         let mut by_state =
             |name: &str, help: &str, label, values: fn(&RuleReading) -> Vec<(&'static str, usize)>| {
-                let series = readings.iter().flat_map(|reading| {
+                let series = readings.iter().filter(|reading| reading.counts_nodes()).flat_map(|reading| {
                     let series = move |(state, nodes)| {
                         (labels([("rule", &reading.rule.name), (label, state)]), count(nodes))
                     };
@@ -125,8 +63,8 @@ impl Scrape {
                 let bootstrap =
                     rule.spec().is_some_and(|spec| spec.enforcement_mode == EnforcementMode::BootstrapOnly);
                 let bootstrapping = if bootstrap { tally.held } else { 0 };
-                let not_ready = tally.matched() - tally.released - bootstrapping;
-                vec![("ready", tally.released), ("not_ready", not_ready), ("bootstrapping", bootstrapping)]
+                let (ready, not_ready) = (tally.matched() - tally.held, tally.held - bootstrapping);
+                vec![("ready", ready), ("not_ready", not_ready), ("bootstrapping", bootstrapping)]
             },
         );
         by_state(
