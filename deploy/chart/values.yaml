@@ -64,3 +64,20 @@ autoTolerate:
   enabled: false
   # The MutatingAdmissionPolicy version: v1, v1beta1 or v1alpha1. Empty asks the cluster.
   apiVersion: ""
+
+# For the Prometheus Operator and Grafana (docs/monitoring.md).
+monitoring:
+  # Added to each object below, for a Prometheus that selects by label: {release: kube-prometheus-stack}
+  labels: {}
+  podMonitors:
+    enabled: false
+    # false scrapes the shim alone, which is enough for every alert.
+    agents: true
+    # Empty means Prometheus' own.
+    interval: ""
+  alerts:
+    enabled: false
+    # By alert: {NodeReadinessHeldTooLong: {for: 1h, labels: {severity: info}}, NodeReadinessShimDown: {enabled: false}}
+    overrides: {}
+  dashboard:
+    enabled: false

@@ -6,6 +6,7 @@ mod chart;
 mod crd;
 mod demo;
 mod local_cluster;
+mod monitoring;
 mod plugin;
 mod probes;
 mod promises;

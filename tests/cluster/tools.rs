@@ -47,7 +47,12 @@ impl Machine {
             path: self.folder.path().into(),
             cache: self.folder.path().join("cache"),
             minor,
-            sites: Sites { kubernetes: site("k8s"), etcd: site("etcd"), helm: site("helm") },
+            sites: Sites {
+                kubernetes: site("k8s"),
+                etcd: site("etcd"),
+                helm: site("helm"),
+                prometheus: site("prometheus"),
+            },
         }
     }
 
@@ -154,6 +159,17 @@ fn etcd_and_helm_are_unpacked_from_their_release_archives() {
 
     assert_eq!(says(&machine.toolbox(None).find("etcd").unwrap()), "released etcd");
     assert_eq!(says(&machine.toolbox(None).find("helm").unwrap()), "released helm");
+}
+
+#[test]
+fn promtool_is_unpacked_from_the_prometheus_release() {
+    let machine = Machine::new();
+    let name = format!("prometheus-3.5.0.linux-{}", go_architecture());
+    let checksum =
+        machine.publish(&format!("/prometheus/v3.5.0/{name}.tar.gz"), machine.archive(&name, "promtool"));
+    machine.publish("/prometheus/v3.5.0/sha256sums.txt", format!("{checksum}  {name}.tar.gz\n"));
+
+    assert_eq!(says(&machine.toolbox(None).find("promtool").unwrap()), "released promtool");
 }
 
 #[test]

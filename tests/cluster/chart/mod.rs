@@ -20,7 +20,7 @@ impl Objects {
         found.unwrap_or_else(|| panic!("no {kind} {name} among {:?}", self.names()))
     }
 
-    fn names(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         let name = |o: &Value| {
             format!("{} {}", o["kind"].as_str().unwrap(), o["metadata"]["name"].as_str().unwrap())
         };

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::Cluster;
-use super::pki::Authority;
+use super::pki::{Authority, Credential};
 use crate::{Rest, unique};
 
 #[derive(Clone, Debug)]
@@ -28,7 +28,16 @@ impl Identity {
         user: &str,
         group: &str,
     ) -> Self {
-        let credential = ca.client(user, group).unwrap();
+        Self::with_credential(folder, server, ca, user, ca.client(user, group).unwrap())
+    }
+
+    fn with_credential(
+        folder: &Path,
+        server: &str,
+        ca: &Authority,
+        user: &str,
+        credential: Credential,
+    ) -> Self {
         let login = json!({
             "client-certificate-data": BASE64_STANDARD.encode(credential.certificate),
             "client-key-data": BASE64_STANDARD.encode(credential.key),
@@ -102,6 +111,13 @@ impl Cluster {
     /// An agent under systemd.
     pub fn host_identity(&self, node: &str) -> Identity {
         self.certificate_identity(&format!("node-readiness:agent:{node}"), "node-readiness:agents")
+    }
+
+    /// An agent under systemd whose certificate expires at the start of the day `end`.
+    pub fn expiring_host_identity(&self, node: &str, end: jiff::civil::Date) -> Identity {
+        let (ca, user) = (&self.plane.authority, format!("node-readiness:agent:{node}"));
+        let credential = ca.client_until(&user, "node-readiness:agents", end).unwrap();
+        Identity::with_credential(self.folder(), &self.url(), ca, &user, credential)
     }
 
     pub fn kubelet_identity(&self, node: &str) -> Identity {

@@ -42,6 +42,14 @@ impl Authority {
         self.sign(&subject(user, Some(group)))
     }
 
+    /// It expires at the start of the day `end`.
+    pub fn client_until(&self, user: &str, group: &str, end: jiff::civil::Date) -> Result<Credential> {
+        let mut params = subject(user, Some(group));
+        params.not_after =
+            rcgen::date_time_ymd(end.year().into(), end.month().try_into()?, end.day().try_into()?);
+        self.sign(&params)
+    }
+
     fn sign(&self, params: &CertificateParams) -> Result<Credential> {
         let key = KeyPair::generate()?;
         Ok(Credential { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })

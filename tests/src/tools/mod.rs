@@ -24,7 +24,7 @@ use crate::process::tether;
 
 const DEFAULT_MINOR: u32 = 34;
 
-/// `etcd`, `helm`, `kubectl`, `kubelet`, `kube-apiserver` or another program of a Kubernetes release.
+/// `etcd`, `helm`, `prometheus`, `promtool`, `kubectl`, `kubelet`, `kube-apiserver` or another program of a Kubernetes release.
 pub fn find(program: &str) -> Result<PathBuf> {
     static FOUND: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
     let mut found = FOUND.lock().unwrap();
@@ -52,6 +52,7 @@ pub struct Toolbox {
 enum Package {
     Etcd,
     Helm,
+    Prometheus,
     Kubernetes { minor: u32 },
 }
 
@@ -79,6 +80,7 @@ impl Toolbox {
     pub fn find(&self, program: &str) -> Result<PathBuf> {
         let (local, package) = match program {
             "etcd" => (self.on_path(program), Package::Etcd),
+            "prometheus" | "promtool" => (self.on_path(program), Package::Prometheus),
             "helm" => (self.on_path(program), Package::Helm),
             _ => {
                 // The API server sets the version, so that a stray kubectl is not paired with another release.
@@ -104,6 +106,8 @@ impl Toolbox {
         let (name, conda_specs) = match package {
             Package::Etcd => ("etcd".to_owned(), vec!["etcd>=3.4.16".to_owned()]),
             Package::Helm => ("helm".to_owned(), vec!["kubernetes-helm".to_owned()]),
+            // The package has no promtool, so that comes from the release.
+            Package::Prometheus => ("prometheus".to_owned(), vec!["prometheus>=2.34".to_owned()]),
             Package::Kubernetes { minor } => (
                 format!("kubernetes-1.{minor}"),
                 ["server", "node", "client"].map(|part| format!("kubernetes-{part}=1.{minor}")).to_vec(),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Package, run, say};
 
 const ETCD: &str = "v3.5.21";
+const PROMETHEUS: &str = "3.5.0";
 const HELM: &str = "v3.19.0";
 
 /// The base URL of each project's releases.
@@ -17,6 +18,7 @@ pub struct Sites {
     pub kubernetes: String,
     pub etcd: String,
     pub helm: String,
+    pub prometheus: String,
 }
 
 /// This machine's architecture as Go projects name it.
@@ -35,6 +37,7 @@ impl Sites {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
             helm: "https://get.helm.sh".into(),
+            prometheus: "https://github.com/prometheus/prometheus/releases/download".into(),
         }
     }
 
@@ -53,6 +56,15 @@ impl Sites {
                     format!("{release}/{name}.tar.gz"),
                     format!("{release}/SHA256SUMS"),
                     Some(format!("{name}/etcd")),
+                )
+            }
+            Package::Prometheus => {
+                let release = format!("{}/v{PROMETHEUS}", self.prometheus);
+                let name = format!("prometheus-{PROMETHEUS}.linux-{arch}");
+                (
+                    format!("{release}/{name}.tar.gz"),
+                    format!("{release}/sha256sums.txt"),
+                    Some(format!("{name}/{program}")),
                 )
             }
             Package::Helm => {
