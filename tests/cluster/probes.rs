@@ -18,7 +18,8 @@ async fn booted(cluster: &Cluster, probes: Value) -> (String, Agent) {
     let node = unique("probed");
     cluster.create_node(&node, &[], &[]).await;
     report_boot(cluster, &node, "first").await;
-    let agent = cluster.agent(&node).boot_id("first").probes(probes).start().await;
+    // A new reason under the same status reaches the Node only with a heartbeat.
+    let agent = cluster.agent(&node).args(["--heartbeat=1s"]).boot_id("first").probes(probes).start().await;
     (node, agent)
 }
 

@@ -113,6 +113,8 @@ async fn with_unit(lab: &Lab, name: &str, checks: &Value) -> Machine {
     let node = lab.machine(name).await;
     node.install_agent(json!({"probes": probes(checks)})).await;
     lab.create_node(&node.name, &[], &[]).await;
+    // A new reason under the same status reaches the Node only with a heartbeat.
+    node.write(&format!("/etc/default/{AGENT}"), "NODE_READINESS_HEARTBEAT=1s\n").await;
     node.sh(&format!("systemctl start {AGENT}")).await.ok();
     node
 }
@@ -121,7 +123,8 @@ async fn with_unit(lab: &Lab, name: &str, checks: &Value) -> Machine {
 async fn the_unit_answers_as_a_root_shell_does_and_says_so_if_a_drop_in_hides_something() {
     let lab = Lab::for_systemd().await;
     let node = with_unit(&lab, "probing", &all_checks()).await;
-    wait_reason(&lab, &node, "Runtime", "False", "NotFound").await;
+    node.sh("systemctl stop containerd").await.ok();
+    lab.wait_condition(&node.name, "Runtime", "False").await;
     node.sh("systemctl start containerd").await.ok();
     compare(&lab, &node, &all_checks(), true).await;
 

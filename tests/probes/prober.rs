@@ -9,6 +9,8 @@ use harness::{PATIENCE, eventually, eventually_eq};
 use prometheus_client::registry::Registry;
 use rules::NodeView;
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use crate::support::{Folder, Web};
@@ -142,6 +144,23 @@ async fn a_silent_server_delays_no_other_probe_and_is_asked_once_at_a_time() {
 }
 
 #[tokio::test]
+async fn a_run_that_times_out_closes_its_connection() {
+    for kind in ["http", "https", "grpc"] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let probe = json!({"condition": "a", "timeout": "200ms"});
+        let _rig = Rig::with(&[match kind {
+            "grpc" => with(probe, "grpc", json!({"address": address})),
+            _ => {
+                with(probe, "http", json!({"url": format!("{kind}://{address}"), "insecureSkipVerify": true}))
+            }
+        }]);
+        let (mut silent, _) = listener.accept().await.unwrap();
+        let _ended = timeout(PATIENCE, silent.read_to_end(&mut Vec::new())).await.expect(kind);
+    }
+}
+
+#[tokio::test]
 async fn a_reload_leaves_an_unchanged_probe_alone_and_drops_a_removed_one_with_its_series() {
     let mut rig = Rig::with(&[exists("kept", "/"), exists("removed", "/")]);
     rig.reaches("kept=True removed=True").await;
@@ -174,7 +193,7 @@ async fn a_broken_edit_keeps_the_last_good_set_until_it_is_mended() {
 async fn a_file_that_is_being_saved_is_not_loaded_half_way() {
     let mut rig = Rig::with(&[exists("a", "/")]);
     rig.reaches("a=True").await;
-    // For over a second the file is valid, and empty. The runtime has one thread, so a stall here stalls both.
+    // For over a second the file is valid, and empty.
     for _ in 0..25 {
         rig.root.write("probes.d/a.yaml", "# saving");
         let _nothing = timeout(Duration::from_millis(50), rig.prober.changed()).await;

@@ -39,20 +39,23 @@ async fn a_long_name_must_match_in_full_and_a_zombie_does_not_count() {
 }
 
 #[tokio::test]
-async fn a_script_is_found_by_its_name_and_the_agent_never_finds_itself() {
+async fn a_script_and_a_renamed_program_are_found_and_the_agent_never_finds_itself() {
     let folder = Folder::new();
     folder.write("a-script-with-a-long-name.sh", "#!/bin/sh\n: >started; sleep 600; :\n");
     folder.probes([
         json!({"process": {"name": "a-script-with-a-long-name.sh"}}),
         json!({"process": {"name": "sleep"}}),
+        json!({"process": {"name": "sh", "commandLine": "MainThread"}}),
         json!({"process": {"name": "slee"}}),
         json!({"process": {"name": "node-readiness-agent"}}),
     ]);
-    let script = "chmod +x a-*.sh; ./a-*.sh & sleep 600 &
-        until [ -e started ] && grep -q sleep /proc/$!/comm; do sleep 0.02; done; check";
-    let [script, short, prefix, itself] = check_isolated(&folder, script).await;
+    let script = "chmod +x a-*.sh; ./a-*.sh &
+        sh -c 'printf MainThread >/proc/$$/comm; : >renamed; sleep 600; :' & sleep 600 &
+        until [ -e started ] && [ -e renamed ] && grep -q sleep /proc/$!/comm; do sleep 0.02; done; check";
+    let [script, short, renamed, prefix, itself] = check_isolated(&folder, script).await;
     script.passes("");
     short.passes("");
+    renamed.passes("");
     prefix.fails("NotRunning", "");
     itself.fails("NotRunning", "");
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
@@ -100,7 +101,7 @@ impl Source {
                 continue;
             };
             // Comparing two looks also shows a change for which no event came.
-            stirred |= look.loaded != current.loaded;
+            stirred |= look.loaded != current.loaded || self.wake.notified().now_or_never().is_some();
             (current, settled) = (look, !stirred);
             if settled && current.loaded != reported {
                 reported = current.loaded.clone();

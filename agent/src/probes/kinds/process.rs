@@ -26,6 +26,13 @@ pub struct Process {
     command_line: Option<Regex>,
 }
 
+#[derive(Clone, Copy)]
+enum Search {
+    ShortNames,
+    /// Also finds a program that has renamed its main thread, as some runtimes do.
+    Arguments,
+}
+
 impl Process {
     pub fn validate(&self) -> Result<(), String> {
         match (&self.name, &self.command_line) {
@@ -43,18 +50,26 @@ impl Process {
         let obscured = || Problem::unknown("Obscured", format!("some processes are hidden; {HIDDEN_CURE}"));
         let own_pid = fs::read_link(proc.join("self")).unwrap_or_default();
         let mut hidden = !proc.join("1").exists();
-        for entry in fs::read_dir(&proc).map_err(|_| obscured())? {
-            let pid = entry.map_err(|_| obscured())?.file_name();
-            if !pid.as_encoded_bytes().iter().all(u8::is_ascii_digit) || pid == own_pid {
-                continue;
-            }
-            match self.matches(&proc.join(&pid)) {
-                Ok(true) => {
-                    return Ok(format!("a process {} runs as PID {}", self.describe(), pid.display()));
+        // Arguments cost more to read than a name, and can block on a process that is stuck.
+        let searches = if self.name.is_some() {
+            &[Search::ShortNames, Search::Arguments][..]
+        } else {
+            &[Search::Arguments]
+        };
+        for &search in searches {
+            for entry in fs::read_dir(&proc).map_err(|_| obscured())? {
+                let pid = entry.map_err(|_| obscured())?.file_name();
+                if !pid.as_encoded_bytes().iter().all(u8::is_ascii_digit) || pid == own_pid {
+                    continue;
                 }
-                Ok(false) => {}
-                // Anything else comes from a process that has just ended.
-                Err(error) => hidden |= error.kind() == ErrorKind::PermissionDenied,
+                match self.matches(&proc.join(&pid), search) {
+                    Ok(true) => {
+                        return Ok(format!("a process {} runs as PID {}", self.describe(), pid.display()));
+                    }
+                    Ok(false) => {}
+                    // Anything else comes from a process that has just ended.
+                    Err(error) => hidden |= error.kind() == ErrorKind::PermissionDenied,
+                }
             }
         }
         Err(if hidden {
@@ -64,18 +79,24 @@ impl Process {
         })
     }
 
-    fn matches(&self, process: &Path) -> io::Result<bool> {
+    fn matches(&self, process: &Path, search: Search) -> io::Result<bool> {
         let arguments = || {
             let bytes = read_regular(&process.join("cmdline"), MAX_COMMAND_LINE_BYTES)?;
             io::Result::Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
         };
         if let Some(Name(name)) = &self.name {
-            let short = fs::read(process.join("comm"))?;
-            let short = short.strip_suffix(b"\n").unwrap_or(&short);
-            let cut = short.len() == NAME_BYTES && name.as_bytes().starts_with(short);
-            // The rest of a long name is in the arguments: the first, or for a script a later one.
             let is_name = |word: &str| word.rsplit('/').next() == Some(name);
-            if short != name.as_bytes() && !(cut && arguments()?.split(['\0', ' ']).any(is_name)) {
+            let named = match search {
+                Search::ShortNames => {
+                    let short = fs::read(process.join("comm"))?;
+                    let short = short.strip_suffix(b"\n").unwrap_or(&short);
+                    let cut = short.len() == NAME_BYTES && name.as_bytes().starts_with(short);
+                    // The rest of a long name is in the arguments: the first, or for a script a later one.
+                    short == name.as_bytes() || cut && arguments()?.split(['\0', ' ']).any(is_name)
+                }
+                Search::Arguments => arguments()?.split('\0').next().is_some_and(is_name),
+            };
+            if !named {
                 return Ok(false);
             }
         }
