@@ -21,8 +21,7 @@ async fn assert_the_agent_went_first(node: &Machine) -> Duration {
 }
 
 async fn missed_the_gate(node: &Machine) -> bool {
-    let warnings = node.journal(&format!("-t {AGENT} -p warning")).await;
-    warnings.iter().any(|entry| entry.message().contains(gate::MISSED))
+    !node.journal(&format!("-t {AGENT} -p warning REASON=GateMissed")).await.is_empty()
 }
 
 /// A node in service: its probe passes, until a reboot empties `/run`.
@@ -59,7 +58,7 @@ async fn a_bare_metal_node_boots_from_the_package_registers_held_and_is_released
     node.ready().await;
     gate::close(&lab, &node).await;
     gate::create_pod_that_stays_pending(&lab, "work").await;
-    node.wait_property(AGENT, "StatusText", |line| line.contains("held")).await;
+    node.wait_property(AGENT, "StatusText", |line| line.contains("is held by gate")).await;
     let status = node.sh("node-readiness-agent status").await.stdout;
     for expected in [node.name.as_str(), TAINT, CONDITION, "/run/open"] {
         assert!(status.contains(expected), "no {expected:?} in:\n{status}");
@@ -136,14 +135,14 @@ async fn an_agent_that_cannot_start_does_not_keep_kubelet_back() {
     let mut node = lab.machine("broken").await;
     node.install_agent(gate::probes()).await;
     node.install_kubelet(&[]).await;
-    node.sh("echo NODE_READINESS_GATE_TIMEOUT=soon >>/etc/default/node-readiness-agent").await.ok();
+    node.write("/etc/node-readiness/probes.d/typo.yaml", "porbes: []").await;
 
     node.reboot().await;
 
     node.wait_property("kubelet", "ActiveState", |state| state == "active").await;
-    node.wait_log("soon").await;
+    node.wait_log("typo.yaml").await;
     // systemd keeps trying, so a mended file is enough.
-    node.sh("sed -i /soon/d /etc/default/node-readiness-agent").await.ok();
+    node.sh("rm /etc/node-readiness/probes.d/typo.yaml").await.ok();
     lab.wait_condition(&node.name, CONDITION, "False").await;
 }
 

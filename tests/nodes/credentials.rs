@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use harness::{NodeExt, eventually, scratch};
+use harness::{NodeExt, Run, eventually, scratch};
 use serde_json::json;
 
 use crate::gate::{self, CONDITION, TAINT};
@@ -14,7 +14,9 @@ const KUBECONFIG: &str = "/etc/node-readiness/kubeconfig";
 /// When the certificate in use expires, by the agent's metric.
 async fn expiry(node: &Machine) -> Option<f64> {
     let metrics = node.sh("busybox wget -qO- http://127.0.0.1:9861/metrics").await.ok();
-    let line = metrics.lines().find(|line| !line.starts_with('#') && line.contains("certificate_expir"))?;
+    let line = metrics
+        .lines()
+        .find(|line| line.starts_with("node_readiness_certificate_expiry_timestamp_seconds"))?;
     line.rsplit(' ').next()?.parse().ok()
 }
 
@@ -38,7 +40,7 @@ async fn a_refused_certificate_delays_kubelet_only_for_the_bound_and_a_good_one_
     node.reboot().await;
 
     assert_eq!(node.property(AGENT, "ActiveState").await, "active");
-    node.wait_log(gate::MISSED).await;
+    node.wait_log("the gate was missed").await;
     node.wait_log("kubectl readiness enroll").await;
     assert!(node.ready().await.condition(CONDITION).is_none());
     let process = node.property(AGENT, "InvocationID").await;
@@ -73,12 +75,25 @@ async fn a_certificate_near_its_end_is_a_warning_and_a_renewed_one_is_used_witho
     let node = lab.machine("renewal").await;
     let folder = scratch();
     let file = folder.path().join("kubeconfig");
+    let (key, request) = (folder.path().join("key"), folder.path().join("request"));
+    let openssl =
+        Run::new("openssl").args("req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(' '));
+    let subject = format!("/O=node-readiness:agents/CN=node-readiness:agent:{}", node.name);
+    openssl.args(["-subj", &subject, "-keyout"]).arg(&key).arg("-out").arg(&request).await.ok();
     let enroll = async |flags: &[&str]| {
-        lab.plugin(["enroll", &node.name, "--output"]).arg(&file).args(flags).await.ok();
+        lab.plugin(["enroll", &node.name, "--csr"])
+            .arg(&request)
+            .arg("--output")
+            .arg(&file)
+            .args(flags)
+            .await
+            .ok();
         fs::read_to_string(&file).unwrap()
     };
     node.install_agent(gate::probes()).await;
     let short_lived = enroll(&["--duration", "1h", "--renew-before", "1m"]).await;
+    assert!(!short_lived.contains("client-key-data"), "the key stays on the node");
+    node.receive(&key, "/etc/node-readiness/agent.key").await;
     node.write(KUBECONFIG, &short_lived).await;
     // The agent needs a Node, and no kubelet.
     lab.create_node(&node.name, &[], &[]).await;

@@ -1,11 +1,14 @@
 //! The chart's DaemonSet on real kubelets.
 
-use harness::{NodeExt, eventually, eventually_eq, repo};
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use harness::{NodeExt, Run, eventually, eventually_eq, repo, scratch, tools};
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
 use crate::gate::{self, CONDITION, RULE, TAINT};
-use crate::lab::{API_SERVER, Lab, Machine, is_ready};
+use crate::lab::{self, API_SERVER, Lab, Machine, is_ready};
 
 /// Two Ready nodes that registered tainted, each with a ready agent that holds it.
 async fn two_held_nodes(lab: &Lab) -> [Machine; 2] {
@@ -23,19 +26,32 @@ fn values(probes: Value) -> Value {
     json!({"probes": probes, "agent": {"minReadySeconds": 1}})
 }
 
+/// Runs the manual's own commands, in a cluster whose Pod Security level is `restricted`.
+async fn install_as_documented(lab: &Lab) {
+    let page = fs::read_to_string(repo("docs/install-daemonset.md")).unwrap();
+    let commands = page
+        .split("```")
+        .filter_map(|block| block.strip_prefix("sh\n"))
+        .find(|block| block.contains("helm install"));
+    let folder = scratch();
+    let values = json!({"image": lab::image(), "probes": [gate::probe()]});
+    fs::write(folder.path().join("values.yaml"), values.to_string()).unwrap();
+    symlink(repo("deploy"), folder.path().join("deploy")).unwrap();
+    for program in ["helm", "kubectl"] {
+        symlink(tools::find(program).unwrap(), folder.path().join(program)).unwrap();
+    }
+    let script = format!("cd \"$HOME\"; PATH=$HOME\n{}", commands.unwrap());
+    let shell = Run::new("sh").args(["-ec", &script]).env("HOME", folder.path());
+    shell.env("KUBECONFIG", &lab.admin().kubeconfig).env("NO_PROXY", API_SERVER).await.ok();
+}
+
 #[tokio::test]
 async fn after_helm_install_a_pod_stays_pending_until_a_file_appears_on_one_host() {
     let lab = Lab::without_chart().await;
     let (left, right) = tokio::join!(lab.machine("left"), lab.machine("right"));
     tokio::join!(left.join(&[TAINT]), right.join(&[TAINT]));
 
-    // The steps of docs/install-daemonset.md, where Pod Security defaults to `restricted`.
-    lab.kubectl(["create", "namespace", "node-readiness"]).await.ok();
-    let label = "pod-security.kubernetes.io/enforce=privileged";
-    lab.kubectl(["label", "namespace", "node-readiness", label]).await.ok();
-    let install = lab.helm(["install", "node-readiness"]).arg(repo("deploy/chart"));
-    let image = ["--set", "image.repository=localhost/node-readiness", "--set", "image.tag=lab"];
-    install.args(image).args(["--values", "-"]).stdin(gate::probes()).await.ok();
+    install_as_documented(&lab).await;
     gate::create_rule(&lab, json!({"enforcementMode": "bootstrap-only"})).await;
     tokio::join!(gate::close(&lab, &left), gate::close(&lab, &right));
     gate::create_pod_that_stays_pending(&lab, "work").await;

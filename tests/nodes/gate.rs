@@ -9,8 +9,6 @@ use crate::lab::{AGENT, Entry, Lab, Machine, pod_condition};
 pub const RULE: &str = "gate";
 pub const TAINT: &str = "readiness.k8s.io/gate";
 pub const CONDITION: &str = "example.com/Open";
-/// What the agent logs when it lets kubelet start without having judged the node.
-pub const MISSED: &str = "gate was missed";
 
 pub fn probe() -> Value {
     json!({"condition": CONDITION, "file": {"path": "/run/open"}, "interval": "1s", "failureThreshold": 1})

@@ -88,7 +88,7 @@ impl Lab {
 
     /// `helm upgrade` to exactly these values and the lab's image. It does not wait for the rollout.
     pub async fn upgrade(&mut self, mut values: Value) {
-        values["image"] = json!({"repository": "localhost/node-readiness", "tag": "lab"});
+        values["image"] = image();
         if self.state.values.replace(Value::Null).as_ref() != Some(&values) {
             self.install_chart(&values).await;
         }
@@ -166,6 +166,11 @@ impl Drop for Lab {
             show("the cluster", self.kubectl(["get", "nodes,pods,events", "--all-namespaces"]));
         }
     }
+}
+
+/// The chart's `image` value for the image that every node has.
+pub fn image() -> Value {
+    json!({"repository": "localhost/node-readiness", "tag": "lab"})
 }
 
 /// Whether a pod, as JSON, is Ready.
