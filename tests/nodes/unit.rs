@@ -3,7 +3,7 @@
 use harness::NodeExt;
 use serde_json::json;
 
-use crate::gate;
+use crate::gate::{self, CONDITION, TAINT};
 use crate::lab::{AGENT, Lab, Machine};
 
 async fn installed(lab: &Lab, name: &str) -> Machine {
@@ -47,7 +47,8 @@ async fn the_watchdog_restarts_a_stopped_agent_and_leaves_an_idle_one_alone() {
     node.wait_property(AGENT, "NRestarts", |count| count == "1").await;
     node.wait_property(AGENT, "ActiveState", |state| state == "active").await;
     assert_eq!(node.journal(&format!("UNIT={AGENT}.service UNIT_RESULT=watchdog")).await.len(), 1);
-    assert_eq!(recorder.history(gate::standing).await.len(), 1);
+    assert_eq!(recorder.taint_history(TAINT).await, [false]);
+    assert_eq!(recorder.condition_history(CONDITION).await, ["True"]);
     gate::close(&lab, &node).await;
 }
 
@@ -90,7 +91,7 @@ async fn the_sandbox_stops_changes_to_the_system_and_hides_nothing_from_a_progra
         ("OthersFiles", "cat /home/app/secret /tmp/app/secret"),
         ("LaterMount", "mountpoint /mnt && touch /mnt/written"),
     ];
-    let refused = [("Etc", "touch /etc/written"), ("Mounting", "mount -t tmpfs tmpfs /srv")];
+    let refused = [("Etc", "touch /etc/written"), ("Mounting", "mount -t tmpfs tmpfs /srv || false")];
     let probes = allowed.iter().chain(&refused).map(|(name, command)| {
         json!({"condition": format!("example.com/{name}"), "exec": {"command": ["/bin/sh", "-c", command]}})
     });

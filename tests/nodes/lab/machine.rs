@@ -136,7 +136,7 @@ impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = format!(
-                "set +e; journalctl -n 60 -t {AGENT} -t systemd; journalctl -n 15 -t kubelet; tail -n 15 /var/log/containers/*"
+                "set +e; journalctl -n 60 -t {AGENT}; journalctl -n 15 -t systemd; journalctl -n 15 -t kubelet; tail -n 15 /var/log/containers/*"
             );
             show(&self.name, self.sh(&logs));
         }

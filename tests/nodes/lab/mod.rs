@@ -82,6 +82,7 @@ impl Lab {
         for namespace in ["default", lab.namespace()] {
             let at_once = DeleteParams::default().grace_period(0);
             lab.pods(namespace).delete_collection(&at_once, &ListParams::default()).await.unwrap();
+            lab.rest().delete(&format!("/api/v1/namespaces/{namespace}/events")).await.unwrap();
         }
         lab
     }
