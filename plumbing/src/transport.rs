@@ -95,6 +95,19 @@ where
     Ok(Client::new(service, config.default_namespace))
 }
 
+/// A wrong address is the usual cause, and hyper's errors do not name it.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from the API server at {server}")]
+struct NoAnswer {
+    server: String,
+    source: hyper_util::client::legacy::Error,
+}
+
+/// Host and port, without any user name and password.
+fn address_of(uri: &Uri) -> String {
+    uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().to_owned()
+}
+
 async fn send<C>(
     http: Http<C, Body>,
     token_file: Option<PathBuf>,
@@ -109,8 +122,11 @@ where
         bearer.set_sensitive(true);
         request.headers_mut().insert(AUTHORIZATION, bearer);
     }
-    let response =
-        tokio::time::timeout(DEADLINE, http.request(request)).await.map_err(|_| Failure::timed_out())??;
+    let uri = request.uri().clone();
+    let response = tokio::time::timeout(DEADLINE, http.request(request))
+        .await
+        .map_err(|_| Failure::timed_out())?
+        .map_err(|source| NoAnswer { server: address_of(&uri), source })?;
 
     // kube keeps only an error's body, and this is in a header.
     let status = response.status();

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
 use crate::gate::{self, CONDITION, TAINT};
-use crate::lab::{AGENT, Lab, Machine, is_ready};
+use crate::lab::{AGENT, API_SERVER, Lab, Machine, is_ready};
 
 /// Checks that the agent was active before kubelet began, and returns how long it took to get there.
 async fn assert_the_agent_went_first(node: &Machine) -> Duration {
@@ -120,7 +120,10 @@ async fn with_the_api_server_down_kubelet_still_starts_and_the_node_converges_la
     assert_eq!(node.property("kubelet", "ActiveState").await, "active");
     // Probes need no cluster, so someone at the console still gets an answer.
     let status = node.sh("node-readiness-agent status").await.stdout;
-    assert!(status.contains("API server") && status.contains("/run/open"), "{status}");
+    assert!(
+        status.contains(&format!("API server at {API_SERVER}")) && status.contains("/run/open"),
+        "{status}"
+    );
 
     lab.start_api_server().await;
 
