@@ -13,7 +13,7 @@ WORKDIR /src
 COPY . .
 # Naming the target keeps the static flag away from build scripts and macros. Cargo trusts file
 # times, so the sources are touched: the cache may come from a checkout with newer ones.
-RUN --mount=type=cache,target=/usr/local/cargo/registry \
+RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/cache \
     find . -name '*.rs' -exec touch {} + && \
     target=$(rustc --print host-tuple) && \
