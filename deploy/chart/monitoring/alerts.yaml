@@ -79,7 +79,7 @@ groups:
           summary: An agent's probe files are invalid.
           description: >-
             The agent runs its last good probes, and will not start again until the files are mended.
-            The node's readiness.k8s.io/AgentReady condition names the fault.
+            `kubectl readiness doctor` names the nodes.
 
       - alert: NodeReadinessRuleInvalid
         expr: |

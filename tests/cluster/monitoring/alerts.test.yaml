@@ -159,7 +159,7 @@ tests:
               summary: An agent's probe files are invalid.
               description: >-
                 The agent runs its last good probes, and will not start again until the files are mended.
-                The node's readiness.k8s.io/AgentReady condition names the fault.
+                `kubectl readiness doctor` names the nodes.
       - {eval_time: 12m, alertname: NodeReadinessProbesInvalid}
       - {eval_time: 4m, alertname: NodeReadinessRuleInvalid}
       - eval_time: 6m
