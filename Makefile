@@ -5,7 +5,7 @@ export NODE_READINESS_TEST_K8S := $(K8S)
 # Tests mostly wait for an API server, so a small machine can run more of them than it has cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help build demo test test-nodes lint generate deb
+.PHONY: help build demo test test-nodes bench bench-tiny lint generate deb
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,6 +21,13 @@ test: build ## Run the unit, property and API-server tests
 
 test-nodes: build ## Run the tests on real systemd and kubelets (needs root)
 	tests/lab/run $(ONLY)
+
+bench: build ## Measure the release binaries (docs/performance.md); ONLY="fleet shim" picks measures
+	cargo build --release --locked --bin node-readiness-agent --bin node-readiness-shim
+	target/debug/bench $(ONLY)
+
+bench-tiny: build ## Show that the bench works, on the debug binaries
+	target/debug/bench --tiny --binaries target/debug $(ONLY)
 
 lint: ## Check formatting, clippy, shell scripts and dependencies
 	cargo fmt --all --check

@@ -45,6 +45,7 @@ pub struct Launch<'a, T> {
     cluster: &'a Cluster,
     node: String,
     daemonset: bool,
+    program: Option<PathBuf>,
     identity: Option<Identity>,
     args: Vec<String>,
     env: Vec<(String, OsString)>,
@@ -74,6 +75,7 @@ impl<'a, T> Launch<'a, T> {
             cluster,
             node: node.into(),
             daemonset: false,
+            program: None,
             identity: None,
             args,
             env,
@@ -91,6 +93,16 @@ impl<'a, T> Launch<'a, T> {
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.env.push((name.to_owned(), value.into()));
         self
+    }
+
+    /// Runs another build than the one that made this executable.
+    pub fn program(mut self, path: PathBuf) -> Self {
+        self.program = Some(path);
+        self
+    }
+
+    fn command(&self, name: &str) -> Command {
+        Command::new(self.program.clone().unwrap_or_else(|| binary(name)))
     }
 
     /// Runs as someone else, or through a proxy ([`Identity::via`]).
@@ -149,7 +161,7 @@ impl Launch<'_, Agent> {
             None if self.daemonset => self.cluster.pod_identity(&self.node).await,
             None => self.cluster.host_identity(&self.node),
         };
-        let mut command = Command::new(binary("node-readiness-agent"));
+        let mut command = self.command("node-readiness-agent");
         command.arg("run");
         let (probes, boot_id) = (self.folder.path().join("probes.d"), self.folder.path().join("boot_id"));
         let flags = [
@@ -177,7 +189,7 @@ impl Launch<'_, Daemon> {
             Some(identity) => identity,
             None => self.cluster.shim_identity().await,
         };
-        self.launch("the shim", Command::new(binary("node-readiness-shim")), identity, &[])
+        self.launch("the shim", self.command("node-readiness-shim"), identity, &[])
     }
 }
 

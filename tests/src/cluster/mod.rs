@@ -103,6 +103,10 @@ impl Cluster {
         self.folder().join("ca.crt")
     }
 
+    pub async fn api_server_pid(&self) -> u32 {
+        self.plane.api_server.lock().await.pid()
+    }
+
     /// Kills the API server. etcd keeps running, and the port stays reserved.
     pub async fn stop_api_server(&self) {
         self.plane.api_server.lock().await.kill();

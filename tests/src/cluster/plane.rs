@@ -71,7 +71,7 @@ impl ControlPlane {
                 let (own, etcd) = (api_server.log_tail(15), self.others[0].log_tail(10));
                 bail!("kube-apiserver did not become ready. Its log ends:\n{own}\netcd's log ends:\n{etcd}");
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 

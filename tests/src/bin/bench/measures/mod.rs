@@ -1,0 +1,49 @@
+//! What can be measured. Each measure starts on an empty cluster.
+
+mod fleet;
+mod footprint;
+mod reaction;
+mod shim;
+mod soak;
+
+use anyhow::Result;
+
+use crate::report::Report;
+use crate::stage::Stage;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Measure {
+    /// One node: from a condition, a probed file or the agent's start until the taint moves
+    Reaction,
+    /// The same after a long time with no write
+    Idle,
+    /// Holding and releasing whole fleets, and restarting the API server under the largest
+    Fleet,
+    /// Memory, processor time and requests of an agent with four probes
+    Steady,
+    /// An agent with many rules and probes, against one with a tenth of them
+    Scaling,
+    /// The shim on a large cluster
+    Shim,
+    /// Flapping probes, rule churn and reloads
+    Soak,
+}
+
+impl Measure {
+    /// The log leaves out the admin, so it would slow the agents' writes and not the floor's.
+    pub fn needs_audit_log(self) -> bool {
+        self == Self::Steady
+    }
+
+    pub async fn run(self, stage: &Stage, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Reaction => reaction::busy(stage, report).await,
+            Self::Idle => reaction::idle(stage, report).await,
+            Self::Fleet => fleet::run(stage, report).await,
+            Self::Steady => footprint::steady(stage, report).await,
+            Self::Scaling => footprint::scaling(stage, report).await,
+            Self::Shim => shim::run(stage, report).await,
+            Self::Soak => soak::run(stage, report).await,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! How much of everything a run does. Every load is bounded by these figures.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    /// Samples of one node's reaction, and as many of its floor.
+    pub flips: usize,
+    /// Samples that need an agent each: after an idle spell, and from process start.
+    pub agents: usize,
+    pub idle: Duration,
+    pub fleets: &'static [usize],
+    /// How often each fleet is held and released.
+    pub rounds: usize,
+    /// How long the API server must have had next to nothing to do before a clock starts.
+    pub calm: Duration,
+    /// How long a process at rest is watched for its use of the processor.
+    pub rest: Duration,
+    pub heartbeat: Duration,
+    /// A little over one heartbeat with its jitter.
+    pub steady: Duration,
+    /// Rules and probes of a lightly and a heavily loaded agent.
+    pub loads: [usize; 2],
+    pub shim_nodes: usize,
+    pub shim_rules: usize,
+    pub soak: Duration,
+}
+
+impl Scale {
+    pub const FULL: Self = Self {
+        flips: 200,
+        agents: 25,
+        idle: Duration::from_secs(100),
+        fleets: &[100, 300, 1000],
+        rounds: 3,
+        calm: Duration::from_secs(2),
+        rest: Duration::from_secs(30),
+        heartbeat: Duration::from_secs(300),
+        steady: Duration::from_secs(340),
+        loads: [10, 100],
+        shim_nodes: 5000,
+        shim_rules: 20,
+        soak: Duration::from_secs(600),
+    };
+
+    pub const TINY: Self = Self {
+        flips: 4,
+        agents: 2,
+        idle: Duration::from_millis(500),
+        fleets: &[2, 4],
+        rounds: 1,
+        calm: Duration::ZERO,
+        rest: Duration::from_millis(200),
+        heartbeat: Duration::from_secs(2),
+        steady: Duration::from_millis(2500),
+        loads: [1, 10],
+        shim_nodes: 20,
+        shim_rules: 2,
+        soak: Duration::from_secs(4),
+    };
+}

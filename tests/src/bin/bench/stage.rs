@@ -1,0 +1,115 @@
+//! A control plane with the chart's RBAC and fence, and the binaries under measurement.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use harness::{Agent, Cluster, Daemon, Launch, PATIENCE, RULES};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+
+use crate::scale::Scale;
+use crate::usage::{Usage, cpu_per_minute};
+use crate::wire::{Call, Wire};
+
+pub const AGENT: &str = "node-readiness-agent";
+pub const SHIM: &str = "node-readiness-shim";
+
+const WRITERS: usize = 16;
+/// Milliseconds a minute: a tenth of a core.
+const CALM: f64 = 6000.0;
+
+pub struct Stage {
+    pub cluster: Cluster,
+    pub scale: Scale,
+    binaries: PathBuf,
+}
+
+pub struct Burst {
+    pub start: Instant,
+    pub took: Duration,
+    pub driver_cpu: Duration,
+}
+
+impl Stage {
+    pub async fn set(binaries: &Path, scale: Scale, audit: bool) -> Result<Self> {
+        eprintln!("Starting a control plane ...");
+        // No node controller runs here to lift the taint that this plugin gives every new Node.
+        let options = Cluster::private().api_server_arg("--disable-admission-plugins=TaintNodesByCondition");
+        let cluster = if audit { options.audit() } else { options }.try_start().await?;
+        Ok(Self { cluster, scale, binaries: binaries.canonicalize()? })
+    }
+
+    /// Its certificate is made here, so that starting it costs the driver nothing.
+    pub fn agent(&self, node: &str) -> Launch<'_, Agent> {
+        self.cluster.agent(node).program(self.binaries.join(AGENT)).identity(self.cluster.host_identity(node))
+    }
+
+    pub async fn shim(&self) -> Daemon {
+        self.cluster.shim().program(self.binaries.join(SHIM)).spawn().await
+    }
+
+    pub async fn api_server(&self) -> Usage {
+        Usage(self.cluster.api_server_pid().await)
+    }
+
+    pub async fn wire(&self) -> Result<Wire> {
+        Wire::open(&self.cluster, self.cluster.admin()).await
+    }
+
+    /// Sends `calls` over 16 connections.
+    pub async fn burst(&self, calls: impl IntoIterator<Item = Call>) -> Result<Burst> {
+        let queue = std::sync::Mutex::new(calls.into_iter().collect::<Vec<_>>());
+        let next = || queue.lock().unwrap().pop();
+        let wires = try_join_all((0..WRITERS).map(|_| self.wire())).await?;
+        let (before, start) = (Usage::of_driver().cpu()?, Instant::now());
+        let drain = async |mut wire: Wire| {
+            while let Some(call) = next() {
+                wire.send(call).await?;
+            }
+            anyhow::Ok(())
+        };
+        try_join_all(wires.into_iter().map(|wire| drain(wire))).await?;
+        Ok(Burst {
+            start,
+            took: start.elapsed(),
+            driver_cpu: Usage::of_driver().cpu()?.saturating_sub(before),
+        })
+    }
+
+    /// Waits until the API server has finished what the last step gave it, Events included.
+    pub async fn calm(&self) -> Result<()> {
+        let (start, server, window) = (Instant::now(), self.api_server().await, self.scale.calm);
+        while !window.is_zero() && start.elapsed() < PATIENCE {
+            if cpu_per_minute([server], window).await?[0] < CALM {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        for collection in [RULES, "/api/v1/nodes"] {
+            self.cluster.rest().delete(collection).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A health endpoint on loopback that always passes, for as long as the bench runs.
+pub async fn healthy_endpoint() -> Result<SocketAddr> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?;
+    let ok = service_fn(async |_| anyhow::Ok(http::Response::new(Full::new(&b"ok"[..]))));
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), ok));
+        }
+    });
+    Ok(address)
+}

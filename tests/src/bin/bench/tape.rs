@@ -1,0 +1,99 @@
+//! When each Node's taints changed, as a watcher such as the scheduler sees it.
+//!
+//! Bytes are stamped as they arrive, and parsed only once the stream has fallen quiet.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use harness::Cluster;
+use http_body_util::BodyExt;
+use rules::{NodeView, SlimNode};
+use serde::Deserialize;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::timeout;
+
+use crate::wire::{self, Wire};
+
+/// Nothing that is measured takes this long unless it is broken.
+const LIMIT: Duration = Duration::from_secs(180);
+
+pub struct Tape {
+    chunks: UnboundedReceiver<(Instant, Bytes)>,
+    reader: JoinHandle<()>,
+    quiet: Duration,
+    unfinished_line: Vec<u8>,
+    /// By node: how many taints it has, and since when.
+    taints: HashMap<String, (usize, Instant)>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    object: SlimNode,
+}
+
+impl Tape {
+    /// Records from now on. A silence of `quiet` is taken as a chance to parse.
+    pub async fn start(cluster: &Cluster, quiet: Duration) -> Result<Self> {
+        let list = cluster.rest().get("/api/v1/nodes?limit=1").await?;
+        let revision = list["metadata"]["resourceVersion"].as_str().context("a list without a revision")?;
+        let mut wire = Wire::open(cluster, cluster.admin()).await?;
+        let watch = wire::get(&format!("/api/v1/nodes?watch=true&resourceVersion={revision}"));
+        let mut body = wire.stream(watch).await?;
+        let (sender, chunks) = unbounded_channel();
+        let reader = tokio::spawn(async move {
+            let _open = wire;
+            while let Some(Ok(frame)) = body.frame().await {
+                drop(sender.send((Instant::now(), frame.into_data().unwrap_or_default())));
+            }
+        });
+        Ok(Self { chunks, reader, quiet, unfinished_line: Vec::new(), taints: HashMap::new() })
+    }
+
+    /// How long after `start` the last of `nodes` came to have exactly `wanted` taints.
+    pub async fn until(&mut self, start: Instant, nodes: &[String], wanted: usize) -> Result<Duration> {
+        loop {
+            self.catch_up().await?;
+            let arrival = |node| self.taints.get(node).filter(|(count, at)| *count == wanted && *at > start);
+            let arrivals: Vec<Instant> = nodes.iter().filter_map(arrival).map(|(_, at)| *at).collect();
+            let missing = nodes.len() - arrivals.len();
+            if missing == 0 {
+                return Ok(arrivals.into_iter().max().unwrap_or(start) - start);
+            }
+            ensure!(start.elapsed() < LIMIT, "after {LIMIT:?}, {missing} nodes do not have {wanted} taints");
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        let mut backlog = Vec::new();
+        while let Ok(chunk) = timeout(self.quiet, self.chunks.recv()).await {
+            backlog.push(chunk.context("the API server ended the watch")?);
+        }
+        for (arrived, chunk) in backlog {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                self.unfinished_line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    let event: Event = serde_json::from_slice(&std::mem::take(&mut self.unfinished_line))?;
+                    self.note(event.object.into(), arrived);
+                }
+            }
+            // A straggler must get its stamp now, not after the backlog.
+            yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, node: NodeView, arrived: Instant) {
+        if self.taints.get(&node.name).is_none_or(|(count, _)| *count != node.taints.len()) {
+            self.taints.insert(node.name, (node.taints.len(), arrived));
+        }
+    }
+}
+
+impl Drop for Tape {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
