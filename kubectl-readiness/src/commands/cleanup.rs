@@ -177,7 +177,7 @@ impl Cleanup {
             match written {
                 Err(failure) if failure.kind == FailureKind::NotFound => {}
                 written => {
-                    drop(called.insert(name, heartbeat(&written.context("cannot call the agents")?.after)))
+                    called.insert(name, heartbeat(&written.context("cannot call the agents")?.after));
                 }
             }
         }

@@ -21,11 +21,10 @@ impl Completion {
     pub fn run(self) -> Result<Answer> {
         let mut cli = Cli::command();
         let text = match self.shell {
-            Some(shell) => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut cli, "kubectl-readiness", &mut script);
-                String::from_utf8(script)?
-            }
+            // The generator spells a '-' in the program's name two ways, and bash then completes no flags.
+            Some(Shell::Bash) => script(Shell::Bash, cli, "kubectl_readiness")?
+                .replace(" kubectl_readiness\n", " kubectl-readiness\n"),
+            Some(shell) => script(shell, cli, "kubectl-readiness")?,
             None => {
                 cli.build();
                 candidates(&cli, &self.words.unwrap_or_default())
@@ -37,6 +36,12 @@ impl Completion {
         print(&text)?;
         Ok(Answer::Yes)
     }
+}
+
+fn script(shell: Shell, mut cli: Command, program: &str) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut cli, program, &mut script);
+    Ok(String::from_utf8(script)?)
 }
 
 /// What the last of `words` could become. With no candidates the shell offers file names.

@@ -103,7 +103,9 @@ impl Preview {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let proposed = manifest::valid_rules(&self.files)?;
         let stored = cluster.rules_if_served().await?.unwrap_or_default();
-        let nodes = cluster.nodes(self.selector.as_deref()).await?;
+        let mut nodes = cluster.nodes(self.selector.as_deref()).await?;
+        // An override runs out, and the rule stays.
+        nodes.iter_mut().for_each(|node| node.annotations.overrule = None);
         let templates = templates(cluster).await?;
 
         let schedulable: BTreeSet<&str> =

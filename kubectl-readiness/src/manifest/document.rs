@@ -92,8 +92,11 @@ impl Source {
         serde_saphyr::read_with_options(&mut self.bytes.as_slice(), options)
             .collect::<Result<_, _>>()
             .map_err(|error| {
-                let line = error.location().map(|at| at.line());
-                Finding::error(&self.name, line, UserMessageFormatter.format_message(&error))
+                let cause = match &error {
+                    serde_saphyr::Error::IOError { cause } => format!("{cause}; save the file as UTF-8"),
+                    other => UserMessageFormatter.format_message(other).into_owned(),
+                };
+                Finding::error(&self.name, error.location().map(|at| at.line()), cause)
             })
     }
 }

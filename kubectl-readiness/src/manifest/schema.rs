@@ -44,6 +44,10 @@ pub fn check(manifest: &mut Value) -> Vec<(String, String)> {
 }
 
 fn walk(value: &mut Value, schema: &Value, path: &str, found: &mut Vec<(String, String)>) {
+    // kubectl sends 3.0 as 3.
+    if let Some(whole) = value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0) {
+        *value = (whole as i64).into();
+    }
     if let Some(message) = wrong_type(value, schema).or_else(|| wrong_value(value, schema, path)) {
         return found.push((path.to_owned(), message));
     }

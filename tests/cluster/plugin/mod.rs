@@ -1,16 +1,28 @@
 //! `kubectl readiness`, command by command.
 
+mod cleanup;
+mod doctor;
 mod enroll;
+mod explain;
+mod habits;
+mod lint;
+mod migration;
+mod preview;
+mod release;
+mod startup_taints;
+mod status;
+mod wait;
 
-use harness::{Cluster, Output, RULES};
-use serde_json::json;
+use std::{env, path::Path};
+
+use harness::{Cluster, Output, RULES, Run, binary, tools};
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 /// The second cluster of these tests, which signs certificates and runs DaemonSets.
 async fn with_controllers() -> Cluster {
     static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
-    let options =
-        || Cluster::private().controllers().mutating_policies().values(json!({"agent": {"enabled": false}}));
+    let options = || Cluster::private().controllers().values(without_daemon_set());
     CLUSTER.get_or_init(|| options().start()).await.reconnect().await
 }
 
@@ -40,4 +52,48 @@ fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(squeezed.contains(phrase), "{phrase:?} is not in:\n{text}");
     }
+}
+
+fn without_daemon_set() -> Value {
+    json!({"agent": {"enabled": false}})
+}
+
+const CONDITION: &str = "example.com/Works";
+
+/// The taint key of a [`harness::rule`].
+fn key(rule: &str) -> String {
+    format!("readiness.k8s.io/{rule}")
+}
+
+/// The plugin with no cluster to find.
+fn offline<const N: usize>(args: [&str; N]) -> Run {
+    Run::new(binary("kubectl-readiness")).env("KUBECONFIG", "/dev/null").args(args)
+}
+
+/// A shell as an operator has it: kubectl, helm and the plugin on the PATH.
+fn shell(cluster: &Cluster, folder: &Path, script: &str) -> Run {
+    let programs =
+        [binary("kubectl-readiness"), tools::find("kubectl").unwrap(), tools::find("helm").unwrap()];
+    let mut folders = Vec::from_iter(programs.iter().map(|program| program.parent().unwrap().to_owned()));
+    folders.push(harness::repo("kubectl-readiness"));
+    folders.extend(env::split_paths(&env::var_os("PATH").unwrap()));
+    Run::new("bash")
+        .args(["-e", "-o", "pipefail", "-c", &format!("cd \"$0\"\n{script}")])
+        .arg(folder)
+        .env("PATH", env::join_paths(folders).unwrap())
+        .env("KUBECONFIG", &cluster.admin().kubeconfig)
+        .env("KUBECACHEDIR", folder.join("cache"))
+        .env("NO_PROXY", cluster.address().ip().to_string())
+}
+
+/// The commands under one heading of a page in docs/.
+fn documented(page: &str, heading: &str) -> String {
+    let text = std::fs::read_to_string(harness::repo("docs").join(page)).unwrap();
+    let (_, rest) =
+        text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}"));
+    let section = rest.split("\n##").next().unwrap();
+    let commands: String =
+        section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    assert!(!commands.is_empty(), "no commands under {heading:?}");
+    commands
 }

@@ -44,8 +44,7 @@ pub async fn controller(cluster: &Cluster) -> Result<Vec<Finding>> {
         }
         let Some(release) = workloads::helm_release(&deployment.metadata) else { continue };
         let goes_with_it = |StoredRule { metadata, .. }| {
-            let is_kept = workloads::annotation(&metadata, "helm.sh/resource-policy") == Some("keep");
-            (workloads::helm_release(&metadata) == Some(release) && !is_kept).then_some(metadata.name?)
+            (workloads::helm_release(&metadata) == Some(release)).then_some(metadata.name?)
         };
         let doomed = cluster.list(ListParams::default(), goes_with_it).await?;
         if !doomed.is_empty() {
@@ -54,7 +53,7 @@ pub async fn controller(cluster: &Cluster) -> Result<Vec<Finding>> {
                     "uninstalling the Helm release {release} would delete these rules: {}",
                     some_of(&doomed)
                 ),
-                "mark them helm.sh/resource-policy=keep first, as docs/migration.md shows",
+                "take them out of the release first, as docs/migration.md shows; an annotation alone is not enough",
             ));
         }
     }

@@ -1,0 +1,179 @@
+//! From the state that NRC leaves, by the very commands in docs/migration.md.
+
+use std::{collections::BTreeMap, fs, os::unix::fs::symlink};
+
+use futures_util::{StreamExt, stream};
+use harness::{Cluster, NodeExt, RULES, eventually_eq, repo, scratch};
+use serde_json::{Value, json};
+
+use super::{assert_says, doctor::complaints, documented, exits, key, shell};
+
+const FLEET: usize = 1000;
+const CNI: &str = "example.com/CNIReady";
+const DISK: &str = "example.com/DiskReady";
+
+/// A node with an agent to come: its name, whether CNI and DISK are True, and the rules whose taints it has.
+const NODES: [(&str, bool, bool, &[&str]); 6] = [
+    ("healthy", true, true, &[]),
+    ("held-at-bootstrap", false, true, &["cni"]),
+    ("held-later", true, false, &["disk", "unchecked"]),
+    ("marked-by-name", false, true, &[]),
+    ("marked-by-uid", false, true, &[]),
+    ("recovers-meanwhile", true, false, &["disk", "unchecked"]),
+];
+
+fn nrc_rule(name: &str, mode: &str, pool: Value, conditions: Value) -> Value {
+    json!({
+        "name": name,
+        "enforcementMode": mode,
+        "nodeSelector": {"matchLabels": pool},
+        "conditions": conditions,
+        "taint": {"key": key(name), "value": "pending", "effect": "NoSchedule"},
+    })
+}
+
+async fn install_nrc(cluster: &Cluster) {
+    let needs = |condition| json!({"type": condition, "requiredStatus": "True"});
+    let with_default =
+        json!({"type": "example.com/Optional", "requiredStatus": "False", "defaultStatus": "False"});
+    let few = json!({"pool": "few"});
+    let rules = [
+        nrc_rule("cni", "bootstrap-only", json!({"kubernetes.io/os": "linux"}), json!([needs(CNI)])),
+        nrc_rule("disk", "continuous", few.clone(), json!([needs(DISK)])),
+        // Our CRD refuses defaultStatus with bootstrap-only.
+        nrc_rule("unchecked", "bootstrap-only", few, json!([needs(DISK), with_default])),
+    ];
+    let values = json!({"nodeReadinessRules": rules, "validatingWebhook": {"enabled": true}});
+    let install = cluster.helm(["install", "nrc", "-n", "nrc", "--create-namespace", "--values", "-"]);
+    install.arg(repo("tests/cluster/plugin/nrc-chart")).stdin(values).await.ok();
+    for name in ["cni", "disk", "unchecked"] {
+        cluster.patch_rule(name, json!({"metadata": {"finalizers": [rules::api::NRC_FINALIZER]}})).await;
+    }
+}
+
+async fn create_nodes(cluster: &Cluster, cni_uid: &str) -> Vec<String> {
+    let status = |is_true| if is_true { "True" } else { "False" };
+    let (marker, marked) = (key(&format!("bootstrap-completed-{cni_uid}")), r#"{"rule-name":"cni"}"#);
+    for (name, cni, disk, holders) in NODES {
+        let taints = Vec::from_iter(holders.iter().map(|rule| format!("{}=pending", key(rule))));
+        cluster
+            .create_node(name, &[("pool", "few")], &Vec::from_iter(taints.iter().map(String::as_str)))
+            .await;
+        cluster.set_condition(name, CNI, status(cni)).await;
+        cluster.set_condition(name, DISK, status(disk)).await;
+    }
+    cluster.set_annotation("marked-by-uid", &marker, Some(marked)).await;
+    cluster.set_annotation("marked-by-name", &key("bootstrap-completed-cni"), Some("true")).await;
+
+    let rest = Vec::from_iter((NODES.len()..FLEET).map(|index| format!("worker-{index:04}")));
+    let create = async |name: &String| {
+        let metadata =
+            json!({"name": name, "labels": {"kubernetes.io/os": "linux"}, "annotations": {&marker: marked}});
+        cluster.rest().post("/api/v1/nodes", &json!({"metadata": metadata})).await.unwrap();
+    };
+    stream::iter(&rest).for_each_concurrent(8, create).await;
+    NODES.iter().map(|(name, ..)| name.to_string()).chain(rest).collect()
+}
+
+async fn report_as_nrc(cluster: &Cluster, nodes: &[String]) {
+    let evaluation = |name| {
+        json!({
+            "nodeName": name,
+            "taintStatus": "Absent",
+            "lastEvaluationTime": "2026-01-01T00:00:00Z",
+            "conditionResults": [{"type": CNI, "currentStatus": "True", "requiredStatus": "True"}],
+        })
+    };
+    let status = json!({"observedGeneration": 1, "appliedNodes": nodes, "nodeEvaluations": Vec::from_iter(nodes.iter().map(evaluation))});
+    cluster
+        .rest()
+        .merge_patch(&format!("{RULES}/cni/status?fieldManager=manager"), &json!({"status": status}))
+        .await
+        .unwrap();
+}
+
+/// Each rule's UID, and when it was deleted, which a finalizer would otherwise hide.
+async fn identities(cluster: &Cluster) -> BTreeMap<String, [Value; 2]> {
+    let list = cluster.rest().get(RULES).await.unwrap();
+    let metadata = list["items"].as_array().unwrap().iter().map(|rule| &rule["metadata"]);
+    metadata
+        .map(|of| (of["name"].as_str().unwrap().into(), [of["uid"].clone(), of["deletionTimestamp"].clone()]))
+        .collect()
+}
+
+#[tokio::test]
+async fn the_documented_steps_keep_every_rule_and_taint_and_shrink_the_status() {
+    let (cluster, folder) = (Cluster::private().without_chart().start().await, scratch());
+    symlink(repo("deploy"), folder.path().join("deploy")).unwrap();
+    fs::write(folder.path().join("values.yaml"), "probes: []\n").unwrap();
+    let step = |heading| {
+        let run = shell(&cluster, folder.path(), &documented("migration.md", heading));
+        run.env("NRC_RELEASE", "nrc")
+            .env("NRC_NAMESPACE", "nrc")
+            .env("NRC_CHART", repo("tests/cluster/plugin/nrc-chart"))
+    };
+    install_nrc(&cluster).await;
+    let before = identities(&cluster).await;
+    let nodes = create_nodes(&cluster, before["cni"][0].as_str().unwrap()).await;
+    report_as_nrc(&cluster, &nodes).await;
+    let size_before = cluster.rule("cni").await.to_string().len();
+    let recorder = cluster.record_nodes("pool=few").await;
+    assert_says(
+        &exits(1, cluster.plugin(["doctor"]).await),
+        &[
+            "FAIL crd",
+            "NRC is still running as nrc/nrc-manager",
+            "delete these rules: cni, disk, unchecked",
+            "NRC's webhook nrc-webhook",
+        ],
+    );
+
+    assert_says(
+        &exits(1, step("1. Save and check the rules").await),
+        &["defaultStatus cannot be used", "3 rules, 0 probes: 1 error"],
+    );
+    step("2. Stop NRC and keep its rules").await.ok();
+    cluster.set_condition("recovers-meanwhile", DISK, "True").await;
+    step("3. Replace the CRD and install").await.ok();
+    let mut agents = Vec::new();
+    for (name, ..) in NODES {
+        agents.push(cluster.agent(name).daemonset().start().await);
+    }
+    let _shim = cluster.shim().start().await;
+    let verified = exits(1, step("4. Verify").await);
+    assert_says(&verified, &["cni enforcing 1000 1 0"]);
+    assert_eq!(complaints(&cluster).await, ["agents: failed"], "only six nodes have an agent here");
+    step("5. Remove NRC").await.ok();
+
+    // Every agent has made its first decisions once each taint is adopted or gone, and each passing node marked.
+    for (name, entries) in NODES.map(|(name, ..)| name).into_iter().zip([2, 2, 3, 2, 2, 2]) {
+        let ledger = async || {
+            let annotations = cluster.node(name).await.metadata.annotations.unwrap_or_default();
+            rules::annotations::Annotations::read(&annotations).ledger.mentions().count()
+        };
+        eventually_eq(&format!("the annotations of {name}"), ledger, entries).await;
+    }
+    cluster.wait_released("recovers-meanwhile", &key("disk")).await;
+    let revisions = recorder.revisions().await;
+    for (name, .., holders) in NODES {
+        let of_this_node = revisions.iter().filter(|node| node.metadata.name.as_deref() == Some(name));
+        let mut history = Vec::from_iter(of_this_node.map(|node| node.taint_keys().join(",")));
+        history.dedup();
+        let mut expected = vec![Vec::from_iter(holders.iter().map(|rule| key(rule))).join(",")];
+        expected.extend((name == "recovers-meanwhile").then(String::new));
+        assert_eq!(history, expected, "{name}");
+    }
+    assert_eq!(identities(&cluster).await, before);
+    let reported = cluster
+        .wait_rule("cni", "the shim's status", |rule| rule["status"]["summary"]["matched"] == FLEET)
+        .await;
+    let size_after = reported.to_string().len();
+    println!("the rule went from {size_before} to {size_after} bytes");
+    assert!(size_after < size_before / 5, "{size_before} bytes became {size_after}");
+
+    // The rule that our CRD would refuse is enforced, and NRC's finalizer does not keep a rule from going.
+    cluster.set_condition("held-later", DISK, "True").await;
+    cluster.wait_released("held-later", &key("unchecked")).await;
+    cluster.kubectl(["delete", "nrr", "cni", "--timeout=60s"]).await.ok();
+    cluster.wait_released("held-at-bootstrap", &key("cni")).await;
+}

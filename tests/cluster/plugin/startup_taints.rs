@@ -1,0 +1,54 @@
+use harness::{Cluster, rule, unique, yaml};
+use serde_json::json;
+
+use super::{CONDITION, assert_says, exits, key, offline};
+
+#[tokio::test]
+async fn it_prints_each_enforcing_rules_taint_once_in_each_syntax() {
+    let cluster = Cluster::shared().await;
+    let id = unique("startup");
+    let valued = json!({"key": key(&id), "value": "pending", "effect": "NoSchedule"});
+    let plain = json!({"key": key(&format!("{id}-b")), "effect": "NoExecute"});
+    let selector = json!({"matchLabels": {"test": id, "kubernetes.io/os": "linux"}});
+    for (suffix, spec) in [
+        ("a", json!({"nodeSelector": selector, "taint": valued})),
+        ("a2", json!({"nodeSelector": selector, "taint": valued})),
+        ("b", json!({"nodeSelector": selector, "taint": plain})),
+        ("dry", json!({"nodeSelector": selector, "dryRun": true})),
+        ("zoned", json!({"nodeSelector": {"matchLabels": {"test": id, "zone": "a"}}})),
+    ] {
+        cluster.create_rule(rule(&format!("{id}-{suffix}"), CONDITION, spec)).await;
+    }
+    let print =
+        |syntax| cluster.plugin(["startup-taints", "--labels", &format!("test={id},pool=x"), "-o", syntax]);
+
+    let flag = print("flag").await;
+    assert_says(
+        &flag.stderr,
+        &[
+            &format!("left out {id}-dry: it is a dry run"),
+            &format!("left out {id}-zoned: it selects on zone"),
+        ],
+    );
+    assert_eq!(
+        flag.ok(),
+        format!("--register-with-taints={0}=pending:NoSchedule,{0}-b:NoExecute\n", key(&id))
+    );
+    let taints = json!([valued, plain]);
+    assert_eq!(yaml(&print("kubelet").await.ok()), json!({"registerWithTaints": taints}));
+    assert_eq!(yaml(&print("kubeadm").await.ok()), json!({"nodeRegistration": {"taints": taints}}));
+    assert_eq!(
+        yaml(&print("karpenter").await.ok()),
+        json!({"spec": {"template": {"spec": {"startupTaints": taints}}}})
+    );
+}
+
+#[tokio::test]
+async fn it_reads_rules_from_files_and_prints_no_empty_list() {
+    let print = |labels| {
+        offline(["startup-taints", "-f", "-", "--labels", labels]).stdin(rule("gpu", CONDITION, json!({})))
+    };
+    assert_eq!(print("test=gpu").await.ok(), "--register-with-taints=readiness.k8s.io/gpu:NoSchedule\n");
+    assert_eq!(print("test=cpu").args(["-o", "kubeadm"]).await.ok(), "");
+    assert_says(&exits(2, print("gpu").await), &["key=value"]);
+}
