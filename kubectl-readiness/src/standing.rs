@@ -51,7 +51,7 @@ pub fn agent_trouble(node: &NodeView, now: Timestamp) -> Option<String> {
 pub fn config_error(node: &NodeView) -> Option<String> {
     node.conditions
         .get(AGENT_READY)
-        .filter(|own| own.reason == "ConfigInvalid")
+        .filter(|own| own.reason == rules::CONFIG_INVALID)
         .map(|own| clean(&own.message))
 }
 
