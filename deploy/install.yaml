@@ -122,6 +122,7 @@ spec:
                   The most nodes that the rule may take out of service at once. Nodes that
                   register tainted or reboot do not count.
                 format: int32
+                maximum: 2147483647.0
                 minimum: 1.0
                 type: integer
               nodeSelector:

@@ -55,7 +55,7 @@ pub struct Spec {
     pub recheck_on_reboot: bool,
     /// The most nodes that the rule may take out of service at once. Nodes that register tainted or reboot do not count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<i32>", range(min = 1))]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 2147483647))]
     pub max_held: Option<u32>,
 }
 

@@ -102,6 +102,7 @@ pub fn all() -> Vec<Case> {
         (json!({"releaseAfter": "1d"}), "such as 30s"),
         (json!({"maxHeld": 0}), "greater than or equal to 1"),
         (json!({"maxHeld": -1}), "greater than or equal to 1"),
+        (json!({"maxHeld": 2_147_483_648_u32}), "less than or equal to"),
         (max_age("4999ms"), "at least 5s"),
         (max_age("60"), "at least 5s"),
     ];

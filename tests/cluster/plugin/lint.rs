@@ -67,7 +67,6 @@ fn spellings() -> Vec<String> {
         "  maxHeld: 10%",
         "  maxHeld: 3.0",
         "  maxHeld: 2.5",
-        "  maxHeld: 2147483648",
         "  holdAfter: 30",
         "  holdAfter: \"0\"",
         "  holdAfter: \"\"",
