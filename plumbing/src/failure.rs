@@ -87,7 +87,8 @@ impl From<kube::Error> for Failure {
             kube::Error::Service(cause) => cause.as_ref(),
             other => other,
         };
-        if let Some(failure) = cause.downcast_ref::<Self>() {
+        let causes = || successors(Some(cause), |cause| (*cause).source());
+        if let Some(failure) = causes().find_map(|cause| cause.downcast_ref::<Self>()) {
             return failure.clone();
         }
         let is_timeout = |cause: &(dyn Error + 'static)| {
@@ -96,7 +97,7 @@ impl From<kube::Error> for Failure {
                     .downcast_ref::<io::Error>()
                     .is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
         };
-        let timed_out = successors(Some(cause), |cause| (*cause).source()).any(is_timeout);
+        let timed_out = causes().any(is_timeout);
         Self::new(if timed_out { FailureKind::TimedOut } else { FailureKind::Unavailable }, describe(cause))
     }
 }

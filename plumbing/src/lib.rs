@@ -4,6 +4,7 @@
 mod backoff;
 pub mod client;
 mod failure;
+mod heard;
 pub mod logging;
 pub mod metrics;
 pub mod server;

@@ -3,14 +3,21 @@
 //! kube's own speaks HTTP/1.1, so the first write after a quiet spell pays for a TLS handshake, and a dead
 //! peer shows after five minutes. This one is a single HTTP/2 connection that is kept open and pinged.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    future::ready,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::{
-    HeaderValue, Request, Response, StatusCode, Uri,
+    HeaderValue, Request, Response, StatusCode, Uri, Version,
     header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT},
 };
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::UnsyncBoxBody};
+
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
@@ -23,13 +30,20 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::{Failure, FailureKind, failure::DEADLINE};
+use crate::{
+    Failure, FailureKind,
+    failure::DEADLINE,
+    heard::{self, Heard},
+};
 
 /// A silent connection is given up within this plus [`DEADLINE`].
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+
+type Reply = UnsyncBoxBody<Bytes, BoxError>;
 
 pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();
@@ -41,6 +55,7 @@ pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxErro
     tcp.set_keepalive(Some(PING_INTERVAL));
     tcp.set_keepalive_interval(Some(DEADLINE));
     tcp.set_keepalive_retries(Some(2));
+    let tcp = ServiceExt::<Uri>::map_response(tcp, heard::Stream::wrap);
 
     let mut tls =
         HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
@@ -112,7 +127,7 @@ async fn send<C>(
     http: Http<C, Body>,
     token_file: Option<PathBuf>,
     mut request: Request<Body>,
-) -> Result<Response<Incoming>, BoxError>
+) -> Result<Response<Reply>, BoxError>
 where
     C: Connect + Clone + Send + Sync + 'static,
 {
@@ -127,6 +142,7 @@ where
         .await
         .map_err(|_| Failure::timed_out())?
         .map_err(|source| NoAnswer { server: address_of(&uri), source })?;
+    let is_watch = uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
 
     // kube keeps only an error's body, and this is in a header.
     let status = response.status();
@@ -137,5 +153,25 @@ where
         let failure = Failure::new(FailureKind::Unavailable, format!("the API server answered {status}"));
         return Err(Failure { retry_after: Some(Duration::from_secs(seconds)), ..failure }.into());
     }
-    Ok(response)
+
+    // A server that answers pings is never quiet for this long.
+    let heard =
+        response.extensions().get::<Heard>().filter(|_| response.version() == Version::HTTP_2).cloned();
+    let explain = move |error: hyper::Error| match &heard {
+        Some(heard) if heard.ago() > PING_INTERVAL + DEADLINE / 2 => BoxError::from(Failure::timed_out()),
+        _ => error.into(),
+    };
+    let response = response.map(|body| body.map_err(explain).boxed_unsync());
+    Ok(if is_watch && status.is_success() { response.map(failing_if_brief) } else { response })
+}
+
+/// kube opens a watch that has ended again at once and without a word, which is a busy loop against a
+/// server or load balancer that ends every one.
+fn failing_if_brief(watch: Reply) -> Reply {
+    let opened = Instant::now();
+    let end = stream::once(async move { opened.elapsed() }).filter_map(|lasted| {
+        let failure = Failure::new(FailureKind::Unavailable, "the watch ended as soon as it began");
+        ready((lasted < SHORTEST_WATCH).then(|| Err(failure.into())))
+    });
+    StreamBody::new(BodyStream::new(watch).chain(end)).boxed_unsync()
 }
