@@ -73,6 +73,11 @@ impl RuleBook {
             Event::InitDone => {
                 self.listings = std::mem::take(&mut self.relisting);
                 self.is_watched = true;
+                // After etcd is restored a rule goes back to a generation that we have left behind.
+                let is_ahead = |rule: &Rule| {
+                    self.listings.get(&rule.name).is_some_and(|listed| rule.generation > listed.generation)
+                };
+                self.rules.retain(|rule| !is_ahead(rule));
             }
             Event::Apply(rule) => self.listings.extend([listing(rule)]),
             Event::Delete(rule) => {
@@ -134,4 +139,27 @@ fn listing(PartialObjectMeta { metadata, .. }: RuleMetadata) -> (String, Listing
         vanished: false,
     };
     (name, listing)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Lists one rule, and fetches it if the book asks. Returns whether it did.
+    fn list(book: &mut RuleBook, generation: i64) -> bool {
+        let object = json!({"metadata": {"name": "gpu", "uid": "u", "generation": generation}});
+        let listed: RuleMetadata = serde_json::from_value(object).unwrap();
+        let rule = Rule::read(&listed.metadata, &json!({}));
+        [Event::Init, Event::InitApply(listed), Event::InitDone].into_iter().for_each(|e| book.take_event(e));
+        book.unread().first().map(|listing| book.take_fetched(listing, Some(rule))).is_some()
+    }
+
+    #[test]
+    fn a_rule_is_fetched_again_when_its_generation_moves_either_way() {
+        let mut book = RuleBook::default();
+        assert_eq!([5, 5, 6, 3].map(|generation| list(&mut book, generation)), [true, false, true, true]);
+        assert_eq!(book.rules()[0].generation, 3);
+    }
 }
