@@ -12,7 +12,7 @@ use kube::{
     Api,
     runtime::watcher::{Config, Event},
 };
-use plumbing::{Backoff, Failure, Trouble, Watch, watch};
+use plumbing::{Backoff, Failure, FailureKind, Trouble, Watch, watch};
 use rules::{
     AgentState, NodeView, Rule, Wait,
     slots::{self, RULE_LABEL, Slot},
@@ -22,6 +22,8 @@ use super::calls::{slots_of, taken};
 
 /// When a slot comes free, the first agent to wake takes it and the rest see that before they ask.
 const SPREAD: Duration = Duration::from_secs(1);
+/// The API server abandons a request after a minute, so by then a create has landed or never will.
+const LATEST_LANDING: Duration = Duration::from_secs(70);
 
 pub struct Budget {
     /// Runs only while a rule waits.
@@ -33,6 +35,9 @@ pub struct Budget {
     retries: BTreeMap<String, Duration>,
     /// When to ask which slots this node has: at start, and after any request of unknown outcome.
     audit_at: Option<Duration>,
+    /// Until when a create that got no answer may still land.
+    unsure_until: Duration,
+    is_forbidden: bool,
     paused_until: Duration,
     backoff: Backoff,
     trouble: Trouble,
@@ -46,14 +51,18 @@ impl Budget {
             is_listed: false,
             retries: BTreeMap::new(),
             audit_at: Some(Duration::ZERO),
+            unsure_until: Duration::ZERO,
+            is_forbidden: false,
             paused_until: Duration::ZERO,
             backoff: Backoff::default(),
             trouble: Trouble::new("use the slots of maxHeld"),
         }
     }
 
-    pub fn audit_is_due(&self, now: Duration) -> bool {
-        self.audit_at.is_some_and(|at| at <= now)
+    pub fn audit_is_due(&self, rules: &[Rule], now: Duration) -> bool {
+        // An agent with no right to the slots has no use for it either, until a rule has a budget.
+        let has_budget = |rule: &Rule| rule.spec().is_some_and(|spec| spec.max_held.is_some());
+        self.audit_at.is_some_and(|at| at <= now) && (!self.is_forbidden || rules.iter().any(has_budget))
     }
 
     pub fn wake_at(&self) -> impl Iterator<Item = Duration> {
@@ -65,13 +74,36 @@ impl Budget {
         match slots {
             Ok(slots) => {
                 state.slots = slots;
-                self.audit_at = None;
+                self.is_forbidden = false;
+                self.audit_at = Some(self.unsure_until).filter(|at| *at > now);
             }
             Err(failure) => self.fail(&failure, now),
         }
     }
 
+    /// What came of trying to take a slot for `rule_uid` on `node`.
+    pub fn take_attempt(
+        &mut self,
+        rule_uid: String,
+        slots: Result<Vec<Slot>, Failure>,
+        node: Option<&NodeView>,
+        state: &mut AgentState,
+        now: Duration,
+    ) {
+        if slots.as_ref().is_err_and(Failure::is_inconclusive) {
+            self.unsure_until = now + LATEST_LANDING;
+        }
+        self.take_slots(slots, state, now);
+        let node_uid = node.map(|node| &node.uid);
+        if state.slots.iter().any(|slot| slot.rule_uid == rule_uid && Some(&slot.node_uid) == node_uid) {
+            self.succeed();
+        } else {
+            state.refused.insert(rule_uid);
+        }
+    }
+
     pub fn fail(&mut self, failure: &Failure, now: Duration) {
+        self.is_forbidden = failure.kind == FailureKind::Forbidden;
         self.trouble.report(failure);
         self.paused_until = now + self.backoff.after(failure);
         self.audit_at = Some(self.paused_until);
@@ -104,6 +136,12 @@ impl Budget {
 
     /// Watches the slots for as long as `node` shows a rule waiting for one.
     pub fn rest(&mut self, node: &NodeView, leases: &Api<Lease>, state: &mut AgentState) {
+        if state.stands_by(node) {
+            // The host agent takes and frees this node's slots, so ours is no longer the last word on them.
+            state.slots.clear();
+            state.refused.clear();
+            self.audit_at = Some(Duration::ZERO);
+        }
         let pending = &node.annotations.ledger.pending;
         state.refused.retain(|uid| pending.get(uid).is_some_and(|pending| pending.wait == Wait::Budget));
         if state.refused.is_empty() {
@@ -135,7 +173,7 @@ impl Budget {
                 self.names.extend(lease.metadata.name.clone());
                 // A create that had timed out may land late, and then it is our own slot that we wait for.
                 if slots_of(node_name, &[lease]).iter().any(|slot| !state.slots.contains(slot)) {
-                    self.audit_at.get_or_insert(Duration::ZERO);
+                    self.audit_at = Some(self.paused_until);
                 }
             }
             Ok(Event::Delete(lease)) => drop(self.names.remove(&lease.metadata.name.unwrap_or_default())),
@@ -144,5 +182,24 @@ impl Budget {
                 self.trouble.report(&failure);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_create_that_got_no_answer_is_looked_for_again_once_it_can_no_longer_land() {
+        let (mut budget, mut state) = (Budget::new(), AgentState::default());
+        let at = Duration::from_secs;
+        let silence = Failure::new(FailureKind::TimedOut, "no answer");
+        budget.take_attempt("uid".to_owned(), Err(silence), None, &mut state, at(100));
+        assert!(budget.audit_is_due(&[], at(101)));
+        budget.take_slots(Ok(Vec::new()), &mut state, at(101));
+        assert!(!budget.audit_is_due(&[], at(160)));
+        assert!(budget.audit_is_due(&[], at(170)));
+        budget.take_slots(Ok(Vec::new()), &mut state, at(170));
+        assert!(!budget.audit_is_due(&[], at(9999)));
     }
 }

@@ -4,11 +4,13 @@
 use std::time::Duration;
 
 use plumbing::{Failure, FailureKind};
-use rules::{AgentState, NodeView, duration::Human};
+use rules::{AgentState, Evidence, Judgement, NodeView, Stance, duration::Human};
 use tracing::info;
 
 /// A timeout is noticed at least this long after the server went quiet.
 const UNNOTICED: Duration = Duration::from_secs(10);
+/// How fast, and how recent, an answer must be to show that the server is there.
+const PROMPT: Duration = Duration::from_secs(1);
 
 pub struct Contact {
     outage: Duration,
@@ -16,11 +18,46 @@ pub struct Contact {
     /// Uptime; the agent starts out of contact.
     lost_at: Option<Duration>,
     is_first: bool,
+    /// When the check in flight was sent, and when the last one was answered.
+    asked_at: Option<Duration>,
+    answered_at: Option<Duration>,
 }
 
 impl Contact {
     pub fn new(outage: Duration, settle: Duration) -> Self {
-        Self { outage, settle, lost_at: Some(Duration::ZERO), is_first: true }
+        Self {
+            outage,
+            settle,
+            lost_at: Some(Duration::ZERO),
+            is_first: true,
+            asked_at: None,
+            answered_at: None,
+        }
+    }
+
+    /// Whether to read the Node before acting on these judgements. A server that has just gone silent looks
+    /// like a writer that has died, and a write sent into the silence would land on its return.
+    pub fn check<'a>(&mut self, mut judgements: impl Iterator<Item = Judgement<'a>>, now: Duration) -> bool {
+        let adds_for_staleness = |judgement: Judgement| {
+            matches!(judgement.stance, Stance::Hold | Stance::NeedsSlot)
+                && !judgement.tainted
+                && judgement
+                    .assessment
+                    .deciding()
+                    .any(|finding| matches!(finding.evidence, Evidence::Stale(_)))
+        };
+        let is_checked = self.answered_at.is_some_and(|at| now.saturating_sub(at) < PROMPT);
+        self.asked_at = (!is_checked && judgements.any(adds_for_staleness)).then_some(now);
+        self.asked_at.is_some()
+    }
+
+    /// The Node has been read. A slow answer to a check is a break in contact.
+    pub fn hear(&mut self, state: &mut AgentState, now: Duration) {
+        let Some(asked_at) = self.asked_at.take() else { return };
+        self.answered_at = Some(now);
+        if now.saturating_sub(asked_at) > PROMPT {
+            state.connected_since = state.connected_since.and(Some(now));
+        }
     }
 
     pub fn lose(&mut self, failure: &Failure, state: &mut AgentState, now: Duration) {

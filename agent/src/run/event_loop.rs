@@ -12,7 +12,7 @@ use plumbing::{
 };
 use prometheus_client::registry::Registry;
 use rules::{
-    AGENT_READY, AgentState, Judgement, Moment, SlimNode, Status, Step, TaintWrite, Verdict, judge, plan,
+    AGENT_READY, AgentState, Judgement, Moment, NodeView, SlimNode, Status, Step, Verdict, judge, plan,
 };
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -86,8 +86,12 @@ pub struct Agent {
     // What it is doing.
     pub(super) link: Link,
     call: Option<Call>,
-    /// A write whose reply was lost. The next read tells whether it landed.
-    pub(super) unconfirmed: Option<TaintWrite>,
+    /// A list of this node's slots. It runs only while there is nothing else to do, and gives way at once.
+    audit: Option<Call>,
+    /// A write whose reply was lost, and the Node before it. The next read tells whether it landed.
+    pub(super) unconfirmed: Option<(Box<NodeView>, Write)>,
+    /// The revision of the Node at which a write last met a conflict.
+    pub(super) conflicted: Option<String>,
     pub(super) steps: Retry,
     pub(super) fetches: Retry,
     pub(super) node_trouble: Trouble,
@@ -147,7 +151,9 @@ impl Agent {
             node_trouble: Trouble::new("watch the Node"),
             rule_trouble: Trouble::new("watch the rules"),
             call: None,
+            audit: None,
             unconfirmed: None,
+            conflicted: None,
             plan_wakes_at: None,
             tick_at: Duration::ZERO,
             rested: None,
@@ -176,6 +182,7 @@ impl Agent {
             self.take_stock(now);
             if self.call.is_none() {
                 self.call = self.next_call(now);
+                self.audit.take_if(|_| self.call.is_some());
             }
             if self.supervisor.is_present() {
                 let has_no_node = self.node.is_watched && self.node.get().is_none();
@@ -187,6 +194,10 @@ impl Agent {
                 () = self.shutdown.requested() => break,
                 Some(reply) = OptionFuture::from(self.call.as_mut()) => {
                     self.call = None;
+                    self.take_reply(reply);
+                }
+                Some(reply) = OptionFuture::from(self.audit.as_mut()) => {
+                    self.audit = None;
                     self.take_reply(reply);
                 }
                 event = self.link.node_watch.next() => self.take_node_event(event),
@@ -310,6 +321,12 @@ impl Agent {
             true => Step::Idle { wake_in: None },
             false => plan(node, self.book.rules(), &self.state, now),
         };
+        let judgements = self.book.rules().iter().map(|rule| judge(rule, node, Some(&self.state), now));
+        if matches!(step, Step::WriteTaints(_) | Step::TakeSlot { .. })
+            && self.contact.check(judgements, now.uptime)
+        {
+            return Some(calls.read(node));
+        }
         match step {
             Step::WriteConditions(write) => Some(calls.write(node, Write::Conditions(write))),
             Step::WriteTaints(write) => Some(calls.write(node, Write::Taints(write))),
@@ -318,11 +335,12 @@ impl Agent {
             Step::FreeSlot(slot) => Some(calls.free_slot(slot)),
             Step::Idle { wake_in } => {
                 let enforces = !self.args.observe && !self.state.stands_by(node);
-                let audit =
-                    (enforces && self.budget.audit_is_due(now.uptime)).then(|| calls.audit_slots(node));
+                if enforces && self.budget.audit_is_due(self.book.rules(), now.uptime) {
+                    self.audit.get_or_insert_with(|| calls.audit_slots(node));
+                }
                 self.plan_wakes_at = wake_in.map(|wait| now.uptime + wait);
                 self.rest(now);
-                audit
+                None
             }
         }
     }

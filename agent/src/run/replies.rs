@@ -17,25 +17,14 @@ impl Agent {
         match reply {
             Reply::Written { before, write, after: Ok(after) } => self.written(&before, write, after, now),
             Reply::Written { before, write, after: Err(failure) } => {
-                self.not_written(&before, write, &failure, now)
+                self.not_written(before, write, &failure, now)
             }
             Reply::Read { uid, node: Ok(node) } => self.read(&uid, node, now),
             Reply::Read { node: Err(failure), .. } => self.fail(&failure, now),
             Reply::Fetched(fetched) => self.fetched(fetched, now),
             Reply::LookedUp { id, rule } => self.looked_up(id, rule, now),
             Reply::Tried { rule_uid, slots } => {
-                self.budget.take_slots(slots, &mut self.state, now.uptime);
-                let node_uid = self.node.get().map(|node| &node.uid);
-                if self
-                    .state
-                    .slots
-                    .iter()
-                    .any(|slot| slot.rule_uid == rule_uid && Some(&slot.node_uid) == node_uid)
-                {
-                    self.budget.succeed();
-                } else {
-                    self.state.refused.insert(rule_uid);
-                }
+                self.budget.take_attempt(rule_uid, slots, self.node.get(), &mut self.state, now.uptime);
             }
             Reply::Audited(slots) => self.budget.take_slots(slots, &mut self.state, now.uptime),
             Reply::Freed(slot, freed) => {
@@ -51,40 +40,45 @@ impl Agent {
     }
 
     fn written(&mut self, before: &NodeView, write: Write, after: NodeView, now: Moment) {
-        let has_landed = match &write {
-            Write::Conditions(write) => write.has_landed(&after),
-            Write::Taints(write) => write.has_landed(&after),
-        };
-        match write {
-            // Asking again at once would get the same answer, for ever.
-            _ if !has_landed => {
-                let undone = Failure::new(
-                    FailureKind::Refused,
-                    "the write was accepted but undone, by an admission webhook perhaps",
-                );
-                self.steps.fail(&undone, now.uptime);
-            }
-            Write::Conditions(write) => self.rivals.note(before, &write, &mut self.state, now.uptime),
-            Write::Taints(write) => self.announce(&write, &after, now),
-        }
-        if has_landed {
+        if self.confirm(before, write, &after, now) {
             self.steps.succeed();
+        } else {
+            // Asking again at once would get the same answer, for ever.
+            let undone = "the write was accepted but undone, by an admission webhook perhaps";
+            self.steps.fail(&Failure::new(FailureKind::Refused, undone), now.uptime);
         }
         self.node.offer(after);
     }
 
-    fn not_written(&mut self, before: &NodeView, write: Write, failure: &Failure, now: Moment) {
+    /// Takes note of `write` if `after` shows it.
+    fn confirm(&mut self, before: &NodeView, write: Write, after: &NodeView, now: Moment) -> bool {
+        match write {
+            Write::Conditions(write) if write.has_landed(after) => {
+                self.rivals.note(before, &write, &mut self.state, now.uptime);
+            }
+            Write::Taints(write) if write.has_landed(after) => self.announce(&write, after, now),
+            _ => return false,
+        }
+        true
+    }
+
+    fn not_written(&mut self, before: Box<NodeView>, write: Write, failure: &Failure, now: Moment) {
         if matches!(failure.kind, FailureKind::Conflict | FailureKind::NotFound) {
             // Usually the watch has already brought the revision that got in first.
             self.node.is_doubtful |=
                 self.node.get().is_some_and(|node| node.resource_version == before.resource_version);
-            return;
+            // Twice at one revision is no race, and planning again at once would be a busy loop.
+            if self.conflicted.replace(before.resource_version.clone()).as_ref()
+                != Some(&before.resource_version)
+            {
+                return;
+            }
         }
         self.fail(failure, now);
-        if let Write::Taints(write) = write {
-            self.metrics.failed(&write);
-            self.unconfirmed = failure.is_inconclusive().then_some(write);
+        if let Write::Taints(write) = &write {
+            self.metrics.failed(write);
         }
+        self.unconfirmed = failure.is_inconclusive().then_some((before, write));
     }
 
     fn fail(&mut self, failure: &Failure, now: Moment) {
@@ -97,10 +91,11 @@ impl Agent {
 
     fn read(&mut self, uid: &str, node: Option<NodeView>, now: Moment) {
         self.node.is_doubtful = false;
+        self.contact.hear(&mut self.state, now.uptime);
         let unconfirmed = self.unconfirmed.take();
         let Some(node) = node else { return self.node.lose(uid) };
-        if let Some(write) = unconfirmed.filter(|write| node.uid == uid && write.has_landed(&node)) {
-            self.announce(&write, &node, now);
+        if let Some((before, write)) = unconfirmed.filter(|(before, _)| before.uid == node.uid) {
+            self.confirm(&before, write, &node, now);
         }
         self.node.offer(node);
     }
