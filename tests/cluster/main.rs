@@ -10,5 +10,6 @@ mod monitoring;
 mod plugin;
 mod probes;
 mod promises;
+mod safety;
 mod shim;
 mod tools;

@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard};
 const CONDITION: &str = "example.com/Ready";
 const CONFIG_MAP: &str = "/api/v1/namespaces/node-readiness/configmaps/readiness-taints";
 
-async fn empty_cluster() -> (Cluster, MutexGuard<'static, Option<Cluster>>) {
+pub async fn empty_cluster() -> (Cluster, MutexGuard<'static, Option<Cluster>>) {
     static CLUSTER: Mutex<Option<Cluster>> = Mutex::const_new(None);
     let mut turn = CLUSTER.lock().await;
     let cluster = match &*turn {
@@ -20,7 +20,7 @@ async fn empty_cluster() -> (Cluster, MutexGuard<'static, Option<Cluster>>) {
     (cluster, turn)
 }
 
-async fn summary_becomes(
+pub async fn summary_becomes(
     cluster: &Cluster,
     name: &str,
     [matched, held, released, deferred, failed]: [u32; 5],
@@ -35,11 +35,11 @@ fn column(list: &Value, field: &str) -> Vec<String> {
     list.as_array().into_iter().flatten().map(|entry| entry[field].as_str().unwrap().to_owned()).collect()
 }
 
-fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
     status["conditions"].as_array().unwrap().iter().find(|condition| condition["type"] == kind).unwrap()
 }
 
-async fn passes(shim: &Daemon, rule: &str, more: f64) {
+pub async fn passes(shim: &Daemon, rule: &str, more: f64) {
     let count =
         async || shim.metric("node_readiness_evaluation_duration_seconds_count", &[("rule", rule)]).await;
     let start = eventually("a first pass", &count, Option::is_some).await.unwrap();

@@ -1,0 +1,129 @@
+//! `maxHeld` on one node. The race for slots is in [`super::fleet`].
+
+use harness::{eventually, eventually_eq};
+use http::Method;
+use serde_json::json;
+
+use super::{
+    NO_SETTLING, assert_slows_down, leases,
+    proxy::{Fault, Seen},
+    says, slot_holders,
+};
+use crate::promises::Scene;
+
+async fn take_slot_as_another_node(scene: &Scene, uid: &str) {
+    let metadata = json!({"name": format!("{uid}-0"), "labels": {"readiness.k8s.io/rule-uid": uid}});
+    let lease = json!({"metadata": metadata, "spec": {"holderIdentity": "another"}});
+    scene.rest().post(&leases(scene), &lease).await.unwrap();
+}
+
+async fn slots_become_free(scene: &Scene, uid: &str) {
+    eventually("every slot to be free", async || slot_holders(scene, uid).await, Vec::is_empty).await;
+}
+
+fn takes_slot(seen: &Seen) -> bool {
+    seen.method == Method::POST && seen.is_on("leases")
+}
+
+#[tokio::test]
+async fn a_deferred_node_is_held_when_the_budget_is_raised_and_freed_when_the_rule_is_deleted() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"maxHeld": 1})).await;
+    take_slot_as_another_node(&scene, &uid).await;
+    let agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.pending(&uid, "Budget").await;
+    scene.deferred_metric(&agent, "budget", 1.0).await;
+    says(&agent, "/status", "no slot of the rule's maxHeld is free").await;
+
+    scene.edit_rule(json!({"maxHeld": 2})).await;
+    scene.held().await;
+    assert_eq!(slot_holders(&scene, &uid).await, ["another", &scene.name]);
+    scene.deferred_metric(&agent, "budget", 0.0).await;
+    scene.delete_rule(&scene.name).await;
+    eventually_eq("the slots", async || slot_holders(&scene, &uid).await, ["another"]).await;
+    scene.journal_is(&agent, ["defer Budget", "hold ConditionsUnmet", "release RuleDeleted"]).await;
+}
+
+#[tokio::test]
+async fn a_node_that_registers_tainted_needs_no_slot() {
+    let scene = Scene::tainted().await;
+    let uid = scene.add_rule(json!({"maxHeld": 1})).await;
+    let agent = scene.launch().start().await;
+    scene.journal_is(&agent, ["adopt ConditionsUnmet"]).await;
+    assert_eq!(slot_holders(&scene, &uid).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn failing_slots_defer_a_hold_once_and_never_stand_in_the_way_of_a_release() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"maxHeld": 1})).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(Fault::Status(500), takes_slot);
+    let agent = scene.behind(&proxy).start().await;
+    assert_slows_down(&proxy.spoiled(6, takes_slot).await);
+    assert_eq!(scene.taint_history().await, [false]);
+    proxy.heal();
+    scene.held().await;
+
+    proxy.inject(Fault::Status(500), |seen| seen.is_on("leases"));
+    scene.report("True").await;
+    scene.released().await;
+    proxy.spoiled(1, |seen| seen.method == Method::DELETE).await;
+    proxy.heal();
+    slots_become_free(&scene, &uid).await;
+    scene.journal_is(&agent, ["defer Budget", "hold ConditionsUnmet", "release ConditionsMet"]).await;
+}
+
+#[tokio::test]
+async fn a_release_does_not_wait_for_a_list_of_slots_that_hangs() {
+    let scene = Scene::tainted().await;
+    scene.add_rule(json!({"maxHeld": 1})).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(Fault::Hang, |seen| seen.is_on("leases"));
+    let agent = scene.behind(&proxy).spawn().await;
+    proxy.spoiled(1, |_| true).await;
+    scene.report("True").await;
+    scene.released().await;
+    assert!(!agent.log().contains("did not answer in time"));
+}
+
+#[tokio::test]
+async fn a_slot_whose_reply_was_lost_is_found_and_not_taken_twice() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"maxHeld": 3})).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(Fault::LoseReply, takes_slot);
+    let _agent = scene.behind(&proxy).start().await;
+    scene.held().await;
+    assert_eq!(proxy.seen(takes_slot).len(), 1);
+    assert_eq!(slot_holders(&scene, &uid).await, [scene.name.as_str()]);
+}
+
+#[tokio::test]
+async fn a_daemonset_agent_frees_the_slot_that_a_host_agent_took_while_it_stood_by() {
+    let scene = Scene::new().await;
+    scene.report("True").await;
+    let uid = scene.add_rule(json!({"maxHeld": 1})).await;
+    let pod = scene.launch().daemonset().start().await;
+    let mut host = scene.launch().args(NO_SETTLING).start().await;
+    pod.wait_log("standing by").await;
+    scene.report("False").await;
+    scene.held().await;
+    host.terminate().await;
+
+    scene.set_annotation(&scene.name, "readiness.k8s.io/agent", None).await;
+    scene.report("True").await;
+    scene.released().await;
+    slots_become_free(&scene, &uid).await;
+}
+
+#[tokio::test]
+async fn an_agent_with_no_right_to_the_slots_defers_and_says_why() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"maxHeld": 1})).await;
+    let agent = scene.launch().args(["--namespace", "elsewhere"]).args(NO_SETTLING).start().await;
+    scene.pending(&uid, "Budget").await;
+    agent.wait_log("cannot use the slots of maxHeld").await;
+    scene.edit_rule(json!({"maxHeld": null})).await;
+    scene.held().await;
+}
