@@ -205,6 +205,11 @@ fn input_is_taken_up_to_the_limits_and_refused_past_them() {
     let doubled = (1..30).map(|level| format!("x-{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
     let error = parse(format!("x-0: &a0 x\n{}", doubled.collect::<String>())).err().unwrap();
     assert!(error.cause.contains("the limit of 100000 values"), "{error}");
+    let merged = (1..30).map(|level| format!("x-{level}: &a{level} {{<<: [*a{0}, *a{0}]}}\n", level - 1));
+    let error = parse(format!("x-0: &a0 {{a: 1}}\n{}", merged.collect::<String>())).err().unwrap();
+    assert!(error.cause.contains("the limit of 5000 merge keys"), "{error}");
+    refused("---\n{}\n".repeat(5001), 10_001, "the limit of 5000 documents");
+    refused(format!("probes:\n- {}: 1", "k".repeat(900)), 2, "not a field");
     let copies = "*big, ".repeat(100);
     let text = format!(
         "x-big: &big {}\nprobes: [{{condition: a, exec: {{command: [{copies}]}}}}]",

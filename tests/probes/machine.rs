@@ -13,7 +13,7 @@ async fn a_mount_must_be_there_and_of_its_type_and_writable() {
         mkdir 'my data'; ln -s 'my data' link; check
         mount -t ramfs ramfs 'my data'; check
         mount -t tmpfs -o ro tmpfs 'my data'; check
-        mount -o remount,rw 'my data'; check";
+        mount -t tmpfs tmpfs 'my data'; check";
     let [missing, plain, other_type, read_only, good] = check_isolated(&folder, script).await;
     missing.fails("NotFound", "does not exist");
     plain.fails("NotMounted", "is not a mount point");

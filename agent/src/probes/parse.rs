@@ -11,8 +11,10 @@ use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 use super::spec::{Entry, Probe};
 
 const MAX_DEPTH: usize = 32;
+const MAX_DOCUMENTS: usize = 5000;
 /// Of the file with its aliases expanded.
 const MAX_VALUES: usize = 100_000;
+const MAX_MERGES: usize = 5000;
 const MAX_TEXT: usize = 4 << 20;
 
 /// It never quotes the line at fault, which may hold a secret.
@@ -51,7 +53,9 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(u64, Probe)>, LoadError> 
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
+            max_documents: MAX_DOCUMENTS,
             max_nodes: MAX_VALUES,
+            max_merge_keys: MAX_MERGES,
             max_total_scalar_bytes: MAX_TEXT,
             // One block of defaults merged into every probe is normal here.
             enforce_alias_anchor_ratio: false,
@@ -106,6 +110,12 @@ fn explain(error: &Error) -> String {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
             format!("nested deeper than the limit of {MAX_DEPTH} levels")
         }
+        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {
+            format!("over the limit of {MAX_DOCUMENTS} documents")
+        }
+        Error::Budget { breach: BudgetBreach::MergeKeys { .. }, .. } => {
+            format!("over the limit of {MAX_MERGES} merge keys, with aliases expanded")
+        }
         Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => {
             format!("its aliases expand past the limit of {}Mi of text", MAX_TEXT >> 20)
         }
@@ -134,7 +144,7 @@ const SYNONYMS: &[(&str, &str)] = &[
 fn unknown_field(field: &str, expected: &[&str]) -> String {
     let known = expected.join(", ");
     // A slip of punctuation can turn a value, and so a secret, into a key.
-    if !field.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) {
+    if field.len() > 64 || !field.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) {
         return format!("not a field; is a `: ` or a pair of quotes missing? The fields here are {known}");
     }
     let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == field && expected.contains(ours));
