@@ -244,21 +244,25 @@ async fn kubelets_and_other_writers_are_not_fenced() {
 #[tokio::test]
 async fn the_fence_stays_within_the_cost_budget_on_a_very_large_node() {
     let node = Fenced::new().await;
+    // Turns field tracking off. The fence skips managedFields, and they would take most of this test's time.
+    node.cluster.patch_node(&node.name, json!({"metadata": {"managedFields": [{}]}})).await;
     let pairs = |count| Map::from_iter((0..count).map(|i| (format!("example.com/k{i}"), json!("v"))));
     let taints: Vec<_> = (0..500).map(|i| harness::taint(&format!("example.com/t{i}"))).collect();
     let metadata = json!({"labels": pairs(2_000), "annotations": pairs(10_000)});
     node.cluster.patch_node(&node.name, json!({"metadata": metadata, "spec": {"taints": taints}})).await;
     let conditions: Vec<_> =
         (0..500).map(|i| json!({"type": format!("example.com/C{i}"), "status": "True"})).collect();
-    let images: Vec<_> = (0..1_000).map(|i| json!({"names": [format!("example.com/{i:0>400}")]})).collect();
+    let images: Vec<_> = (0..1_000).map(|i| json!({"names": [format!("example.com/{i:0>700}")]})).collect();
     let large =
         node.cluster.patch_node_status(&node.name, json!({"conditions": conditions, "images": images})).await;
     assert!(json!(large).to_string().len() > 1_000_000);
 
-    node.allows_an_agents_work().await;
-    // The last check, so all the others ran within the budget.
-    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
-    node.refuses("/status", ready, "own conditions").await;
+    // Every check runs on every write, so one allowed write shows that all of them fit.
+    let mark = json!({"metadata": {"annotations": {"readiness.k8s.io/agent": "1"}}});
+    node.agents[1].merge_patch(&node.path(""), &mark).await.unwrap();
+    let index = large.conditions().iter().position(|condition| condition.type_ == "Ready").unwrap();
+    let ready = json!([{"op": "remove", "path": format!("/status/conditions/{index}")}]);
+    assert_fenced(node.agents[0].json_patch(&node.path("/status"), &ready).await, "own conditions", &ready);
 
     node.cluster.patch_node(&node.name, json!({"metadata": {"finalizers": null}})).await;
     node.cluster.delete_node(&node.name).await;
