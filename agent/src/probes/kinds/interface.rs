@@ -1,5 +1,6 @@
 use std::ffi::OsStr;
 use std::fmt::{self, Display};
+use std::fs;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -30,10 +31,14 @@ impl Interface {
             links.ok_or_else(|| Problem::unknown("Obscured", "cannot list /sys/class/net; mount /sys"))?;
         let link = links.get(OsStr::new(&name.0));
         let link = link.ok_or_else(|| Problem::fail("NotFound", format!("there is no interface {name}")))?;
-        // Loopback and tunnels have no carrier to report, and say "unknown" while they are up.
-        let state = link.operational_state();
-        if !matches!(state, State::Up | State::Unknown) {
-            return Err(Problem::fail("LinkDown", format!("{name} is {state}")));
+        // Loopback and tunnels say "unknown" while they are up. So does any link for its first moment.
+        let no_carrier = || fs::read(format!("/sys/class/net/{name}/carrier")).is_ok_and(|it| it == b"0\n");
+        match link.operational_state() {
+            State::Unknown if no_carrier() => {
+                return Err(Problem::fail("LinkDown", format!("{name} is without a carrier")));
+            }
+            State::Up | State::Unknown => {}
+            state => return Err(Problem::fail("LinkDown", format!("{name} is {state}"))),
         }
         let Some(wanted) = &self.address else { return Ok(format!("{name} is up")) };
         match link.ip_networks().iter().find(|network| wanted.accepts(network.addr)) {
