@@ -85,7 +85,9 @@ async fn the_sandbox_stops_changes_to_the_system_and_hides_nothing_from_a_progra
         ("Units", "systemctl is-active containerd"),
         ("Links", "ip link show eth0"),
         ("Processes", "pgrep -u messagebus dbus-daemon"),
-        ("Devices", "head -c 1 /dev/accelerator"),
+        // No driver has these numbers, and a closed device would say "not permitted" instead.
+        ("Devices", "cat /dev/accelerator 2>&1 | grep 'No such device'"),
+        ("Disks", "cat /dev/array 2>&1 | grep 'No such device'"),
         ("Modules", "ls /usr/lib/modules/lab"),
         ("Sysctls", "grep -x 1 /proc/sys/net/ipv4/ip_forward"),
         ("OthersFiles", "cat /home/app/secret /tmp/app/secret"),
@@ -99,7 +101,8 @@ async fn the_sandbox_stops_changes_to_the_system_and_hides_nothing_from_a_progra
     node.write("/etc/node-readiness/probes.d/test.yaml", file).await;
     let set_up = "
         systemctl start containerd dbus
-        mknod /dev/accelerator c 1 5
+        mknod /dev/accelerator c 60 0
+        mknod /dev/array b 60 0
         mkdir -p /usr/lib/modules/lab
         echo 1 >/proc/sys/net/ipv4/ip_forward
         for folder in /home/app /tmp/app; do install -D -m 600 -o nobody /etc/hostname $folder/secret; done
