@@ -21,7 +21,7 @@ use crate::{
 #[derive(Args)]
 pub struct StartupTaints {
     /// The labels that the node has when it registers; kubernetes.io/os=linux is assumed
-    #[arg(long, short, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label, required = true)]
+    #[arg(long, short, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     labels: Vec<(String, String)>,
     /// Take the rules from these files or folders, and ask no cluster
     #[arg(long = "filename", short = 'f', value_name = "FILE")]

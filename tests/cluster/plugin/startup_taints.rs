@@ -51,4 +51,9 @@ async fn it_reads_rules_from_files_and_prints_no_empty_list() {
     assert_eq!(print("test=gpu").await.ok(), "--register-with-taints=readiness.k8s.io/gpu:NoSchedule\n");
     assert_eq!(print("test=cpu").args(["-o", "kubeadm"]).await.ok(), "");
     assert_says(&exits(2, print("gpu").await), &["key=value"]);
+
+    let every_node =
+        rule("cni", CONDITION, json!({"nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}}}));
+    let unlabelled = offline(["startup-taints", "-f", "-"]).stdin(every_node).await.ok();
+    assert_eq!(unlabelled, "--register-with-taints=readiness.k8s.io/cni:NoSchedule\n");
 }
