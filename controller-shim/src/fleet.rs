@@ -7,12 +7,8 @@ use std::{
 
 use kube::{Resource, ResourceExt, core::ObjectMeta, runtime::watcher::Event};
 use plumbing::{Failure, Trouble};
-use rules::{
-    NodeReadinessRule, NodeView, Rule, SlimNode, TaintId,
-    api::status::RuleStatus,
-    names::{PREFIX, is_readiness_key},
-};
-use serde::Deserialize;
+use rules::{NodeReadinessRule, Rule, TaintId, api::status::RuleStatus, names::is_readiness_key};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// The objects of one watch, by name.
@@ -62,19 +58,6 @@ impl<T> Mirror<T> {
     }
 }
 
-/// Boxed, because a map of large values wastes half of each of its blocks.
-pub fn trim(node: SlimNode) -> Box<NodeView> {
-    let mut node = NodeView { allocatable: BTreeMap::new(), kubelet_boot_id: None, ..node.into() };
-    node.taints.retain(|taint| taint.key.starts_with(PREFIX));
-    for condition in node.conditions.values_mut() {
-        condition.message = String::new();
-        if condition.reason != rules::CONFIG_INVALID {
-            condition.reason = String::new();
-        }
-    }
-    Box::new(node)
-}
-
 /// A rule as it is stored, trusting neither its spec nor its status.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = NodeReadinessRule)]
@@ -82,8 +65,13 @@ pub struct WholeRule {
     metadata: ObjectMeta,
     #[serde(default)]
     spec: Value,
-    #[serde(default)]
-    status: Value,
+    #[serde(default, deserialize_with = "status_or_default")]
+    status: RuleStatus,
+}
+
+/// At once, so that a list does not hold every rule's status as a tree of values.
+fn status_or_default<'de, D: Deserializer<'de>>(from: D) -> Result<RuleStatus, D::Error> {
+    Ok(RuleStatus::deserialize(Value::deserialize(from)?).unwrap_or_default())
 }
 
 pub struct Tracked {
@@ -107,7 +95,7 @@ impl Tracked {
             resource_version: metadata.resource_version,
             finalizers: metadata.finalizers.unwrap_or_default(),
             tolerated: taint.filter(|_| !rule.terminating && spec["dryRun"] != true),
-            stored: RuleStatus::deserialize(status).unwrap_or_default(),
+            stored: status,
             written_at: last.as_ref().and_then(|last| last.written_at),
             disagreeing: last.map(|last| last.disagreeing).unwrap_or_default(),
             rule,

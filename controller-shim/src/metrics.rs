@@ -46,11 +46,7 @@ pub fn count_change(activity: &mut Activity, rule: &Rule, before: &NodeView, aft
     activity.moved(&rule.name, operation, since.map(|since| between(since, now)));
 }
 
-pub fn scrape<'a>(
-    readings: &[Reading],
-    nodes: impl Iterator<Item = &'a NodeView> + Clone,
-    is_ready: bool,
-) -> Scrape {
+pub fn scrape(readings: &[Reading], nodes: impl Iterator<Item = NodeView>, is_ready: bool) -> Scrape {
     let rules =
         readings.iter().map(|r| RuleReading { rule: &r.rule, tally: r.tally.clone(), evaluated: Some(r.at) });
     let mut scrape = Scrape::of(readings.len(), &rules.collect::<Vec<_>>());
@@ -63,26 +59,27 @@ pub fn scrape<'a>(
 
     let now = Timestamp::now();
     let mut agents = BTreeMap::from([("absent", 0), ("silent", 0), ("alive", 0)]);
-    for node in nodes.clone() {
-        let state = match AgentHealth::of(node, now) {
+    let (mut is_valid, mut expiries) = (true, Vec::new());
+    for node in nodes {
+        let state = match AgentHealth::of(&node, now) {
             AgentHealth::Absent => "absent",
             AgentHealth::Silent { .. } => "silent",
             AgentHealth::Alive => "alive",
         };
         *agents.entry(state).or_default() += 1;
+        is_valid &= node.conditions.get(AGENT_READY).is_none_or(|report| report.reason != CONFIG_INVALID);
+        expiries.extend(node.annotations.agent.and_then(|record| record.certificate_expiry));
     }
     let agents = agents.into_iter().map(|(state, nodes)| (labels([("state", state)]), nodes));
     scrape.gauge("agents", "Nodes by the health of their agent", agents);
 
-    let mut reports = nodes.clone().filter_map(|node| node.conditions.get(AGENT_READY));
-    let is_valid = reports.all(|report| report.reason != CONFIG_INVALID);
     scrape.single(
         "config_valid",
         "1 unless some agent reports a fault in its probe files",
         Some(is_valid.into()),
     );
 
-    let expiry = nodes.filter_map(|node| node.annotations.agent.as_ref()?.certificate_expiry).min();
+    let expiry = expiries.into_iter().min();
     let help = "When the first of the agents' client certificates expires";
     scrape.single("certificate_expiry_timestamp_seconds", help, expiry.map(Timestamp::as_second));
     scrape.single(

@@ -30,9 +30,10 @@ use tokio::time::sleep_until;
 
 use crate::{
     Args, PROGRAM, config_map,
-    fleet::{Mirror, Tracked, WholeRule, trim},
+    fleet::{Mirror, Tracked, WholeRule},
     metrics::{self, Reading},
-    status::{Evaluation, evaluate},
+    packed::{Dictionary, PackedNode},
+    status::{Census, Evaluation},
 };
 
 /// Each status write reaches every agent. A pass makes one at most, and passes are this far apart for
@@ -48,7 +49,8 @@ struct Shim {
     args: Args,
     rule_api: Api<WholeRule>,
     config_map_api: Api<ConfigMap>,
-    nodes: Mirror<Box<NodeView>>,
+    nodes: Mirror<PackedNode>,
+    dictionary: Dictionary,
     rules: Mirror<Tracked>,
     config_maps: Mirror<ConfigMap>,
     readings: Vec<Reading>,
@@ -68,6 +70,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         rule_api: Api::all(client.clone()),
         config_map_api: Api::namespaced(client.clone(), &args.namespace),
         nodes: Mirror::new("watch the Nodes"),
+        dictionary: Dictionary::default(),
         rules: Mirror::new("watch the rules"),
         config_maps: Mirror::new("watch the ConfigMap"),
         readings: Vec::new(),
@@ -94,7 +97,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
                     Route::Health => Answer::Ok,
                     Route::Ready => shim.problem().map_or(Answer::Ok, Answer::NotReady),
                     Route::Metrics => {
-                        let nodes = shim.nodes.items.values().map(Box::as_ref);
+                        let nodes = shim.nodes.items.values().map(PackedNode::unpack);
                         Answer::Metrics(metrics::scrape(&shim.readings, nodes, shim.problem().is_none()).render(&registry))
                     }
                     Route::Status => Answer::NotFound,
@@ -115,13 +118,13 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
 impl Shim {
     fn take_node_event(&mut self, event: Result<Event<SlimNode>, Failure>) {
         self.nodes.take(event, |node, last| {
-            let node = trim(node);
-            if let Some(last) = last.filter(|last| last.uid == node.uid) {
+            let node = NodeView::from(node);
+            if let Some(last) = last.map(|last| last.unpack()).filter(|last| last.uid == node.uid) {
                 for Tracked { rule, .. } in self.rules.items.values().filter(|t| !t.rule.terminating) {
                     metrics::count_change(&mut self.activity, rule, &last, &node);
                 }
             }
-            node
+            PackedNode::new(node, &mut self.dictionary)
         });
     }
 
@@ -138,6 +141,7 @@ impl Shim {
     async fn pass(&mut self) -> Duration {
         let fleet = u32::try_from(self.nodes.items.len()).unwrap_or(u32::MAX);
         let pause = PAUSE_PER_NODE.saturating_mul(fleet).max(SHORTEST_PAUSE);
+        self.dictionary.sweep();
         let results =
             [self.keep_config_map().await, self.free_terminating_rules().await, self.keep_status().await];
         // After a conflict the watch brings what got in first.
@@ -186,12 +190,22 @@ impl Shim {
             return Ok(());
         }
         let now = whole_seconds(Timestamp::now());
+        let live = self.rules.items.values_mut().filter(|tracked| !tracked.rule.terminating);
+        let mut censuses: Vec<Census> = live.map(|tracked| Census::new(tracked, &self.args, now)).collect();
+        for node in self.nodes.items.values().map(PackedNode::unpack) {
+            for census in &mut censuses {
+                let start = Instant::now();
+                census.count(&node);
+                census.took += start.elapsed();
+            }
+        }
+
         let mut next: Option<(&mut Tracked, RuleStatus)> = None;
         self.readings.clear();
-        for tracked in self.rules.items.values_mut().filter(|tracked| !tracked.rule.terminating) {
-            let (start, nodes) = (Instant::now(), self.nodes.items.values().map(Box::as_ref));
-            let Evaluation { status, tally, faults } = evaluate(tracked, nodes, &self.args, now);
-            self.activity.evaluated(&tracked.rule, start.elapsed());
+        for census in censuses {
+            let took = census.took;
+            let (tracked, Evaluation { status, tally, faults }) = census.finish();
+            self.activity.evaluated(&tracked.rule, took);
             self.readings.push(Reading { rule: tracked.rule.clone(), tally, faults, at: now });
             let is_due =
                 status != tracked.stored && tracked.written_at.is_none_or(|at| at.elapsed() >= SECOND);

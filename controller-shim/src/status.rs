@@ -2,12 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use rules::{
-    AgentHealth, Evidence, Freeze, NodeView, Outcome, Position, Rule, Standing, Status, Tally,
+    AgentHealth, Evidence, Freeze, Judgement, NodeView, Outcome, Position, Rule, Standing, Status, Tally,
     api::status::{
         ConditionResult, DryRunResults, NodeEvaluation, NodeFailure, RuleCondition, RuleStatus, Summary,
         TaintStatus,
@@ -40,63 +40,106 @@ pub struct Evaluation {
     pub faults: BTreeMap<Fault, usize>,
 }
 
+/// One rule's evaluation in the making. It is shown each node once, by name, and keeps none of them.
+pub struct Census<'a> {
+    tracked: &'a mut Tracked,
+    args: &'a Args,
+    now: Timestamp,
+    /// [`Tracked::disagreeing`] as the last pass left it.
+    disagreed: BTreeMap<String, Instant>,
+    /// Another shim, or this one before a restart, has already waited for these.
+    mismatched: BTreeSet<String>,
+    tally: Tally,
+    faults: BTreeMap<Fault, usize>,
+    dry_run: DryRunResults,
+    /// As many nodes of each rank as a list could show. Failed ones rank first, then held ones.
+    listed: BTreeMap<(bool, Position), Vec<Entry>>,
+    pub took: Duration,
+}
+
+struct Entry {
+    evaluation: NodeEvaluation,
+    failure: Option<NodeFailure>,
+}
+
 struct Row<'a> {
     node: &'a NodeView,
     standing: Standing<'a>,
     fault: Option<Fault>,
 }
 
-/// An entry that has not changed keeps its time, so a status that equals the stored one needs no write.
-pub fn evaluate<'a>(
-    tracked: &mut Tracked,
-    nodes: impl Iterator<Item = &'a NodeView>,
-    args: &Args,
-    now: Timestamp,
-) -> Evaluation {
-    let Tracked { rule, stored, disagreeing, .. } = tracked;
-    let (mut tally, mut faults, mut rows) = (Tally::default(), BTreeMap::new(), Vec::new());
-    let disagreed = std::mem::take(disagreeing);
-    // Another shim, or this one before a restart, has already waited for these.
-    let mismatched =
-        stored.failed_nodes.iter().filter(|failure| failure.reason == Fault::TaintMismatch.reason());
-    let mismatched: BTreeSet<&String> = mismatched.map(|failure| &failure.node_name).collect();
-    for node in nodes {
-        let Some(standing) = survey(rule, node, now) else { continue };
+impl<'a> Census<'a> {
+    pub fn new(tracked: &'a mut Tracked, args: &'a Args, now: Timestamp) -> Self {
+        let failures = tracked.stored.failed_nodes.iter();
+        let mismatched = failures.filter(|failure| failure.reason == Fault::TaintMismatch.reason());
+        Self {
+            mismatched: mismatched.map(|failure| failure.node_name.clone()).collect(),
+            disagreed: std::mem::take(&mut tracked.disagreeing),
+            tally: Tally::default(),
+            faults: BTreeMap::new(),
+            dry_run: DryRunResults::default(),
+            listed: BTreeMap::new(),
+            took: Duration::ZERO,
+            tracked,
+            args,
+            now,
+        }
+    }
+
+    pub fn count(&mut self, node: &NodeView) {
+        let (Tracked { rule, stored, disagreeing, .. }, now) = (&mut *self.tracked, self.now);
+        let Some(standing) = survey(rule, node, now) else { return };
         let since =
-            standing.disagrees.then(|| disagreed.get(&node.name).copied().unwrap_or_else(Instant::now));
+            standing.disagrees.then(|| self.disagreed.get(&node.name).copied().unwrap_or_else(Instant::now));
         disagreeing.extend(since.map(|since| (node.name.clone(), since)));
-        let is_stuck =
-            since.is_some_and(|since| since.elapsed() >= args.grace || mismatched.contains(&node.name));
+        let is_stuck = since
+            .is_some_and(|since| since.elapsed() >= self.args.grace || self.mismatched.contains(&node.name));
         let fault = match AgentHealth::of(node, now) {
             _ if rule.defect().is_some() => Some(Fault::RuleInvalid),
             AgentHealth::Absent => Some(Fault::AgentAbsent),
             AgentHealth::Silent { .. } => Some(Fault::AgentSilent),
             AgentHealth::Alive => is_stuck.then_some(Fault::TaintMismatch),
         };
-        tally.count(&standing);
-        fault.inspect(|fault| *faults.entry(*fault).or_default() += 1);
-        rows.push(Row { node, standing, fault });
+        self.tally.count(&standing);
+        fault.inspect(|fault| *self.faults.entry(*fault).or_default() += 1);
+        rehearse(&standing.judgement, &mut self.dry_run);
+        let peers = self.listed.entry((fault.is_none(), standing.position)).or_default();
+        if peers.len() < self.args.max_entries {
+            let row = Row { node, standing, fault };
+            peers.push(Entry { evaluation: row.evaluation(stored, now), failure: row.failure(stored, now) });
+        }
     }
-    rows.sort_by_key(|row| (row.fault.is_none(), row.standing.position));
 
-    let summary = Summary {
-        matched: count(rows.len()),
-        held: count(tally.held),
-        released: count(tally.released),
-        deferred: count(tally.all_deferred()),
-        failed: count(faults.values().sum()),
-    };
-    let applied = rows.iter().filter(|row| row.fault.is_none()).map(|row| row.node.name.clone());
-    let status = RuleStatus {
-        observed_generation: Some(rule.generation),
-        summary: Some(summary),
-        conditions: conditions(rule, summary, args.max_entries, stored, now),
-        applied_nodes: applied.take(args.max_entries).collect(),
-        node_evaluations: rows.iter().take(args.max_entries).map(|row| row.evaluation(stored, now)).collect(),
-        failed_nodes: rows.iter().filter_map(|row| row.failure(stored, now)).take(args.max_entries).collect(),
-        dry_run_results: rule.spec().is_some_and(|spec| spec.dry_run).then(|| dry_run(&rows)),
-    };
-    Evaluation { status, tally, faults }
+    /// An entry that has not changed keeps its time, so a status that equals the stored one needs no write.
+    pub fn finish(self) -> (&'a mut Tracked, Evaluation) {
+        let Self { tracked, args: &Args { max_entries, .. }, now, tally, faults, dry_run, listed, .. } = self;
+        let summary = Summary {
+            matched: count(tally.matched()),
+            held: count(tally.held),
+            released: count(tally.released),
+            deferred: count(tally.all_deferred()),
+            failed: count(faults.values().sum()),
+        };
+        let entries = || listed.values().flatten();
+        let applied = entries().filter(|entry| entry.failure.is_none());
+        let status = RuleStatus {
+            observed_generation: Some(tracked.rule.generation),
+            summary: Some(summary),
+            conditions: conditions(&tracked.rule, summary, max_entries, &tracked.stored, now),
+            applied_nodes: applied
+                .map(|entry| entry.evaluation.node_name.clone())
+                .take(max_entries)
+                .collect(),
+            node_evaluations: entries().map(|entry| entry.evaluation.clone()).take(max_entries).collect(),
+            failed_nodes: entries().filter_map(|entry| entry.failure.clone()).take(max_entries).collect(),
+            dry_run_results: tracked
+                .rule
+                .spec()
+                .is_some_and(|spec| spec.dry_run)
+                .then(|| summarised(dry_run)),
+        };
+        (tracked, Evaluation { status, tally, faults })
+    }
 }
 
 fn count(nodes: usize) -> i32 {
@@ -148,25 +191,23 @@ impl Row<'_> {
     }
 }
 
-fn dry_run(rows: &[Row]) -> DryRunResults {
-    let nodes = |test: fn(&rules::Judgement) -> bool| {
-        count(rows.iter().filter(|row| test(&row.standing.judgement)).count())
-    };
-    let add = nodes(|j| j.assessment.outcome == Outcome::Unmet && !j.tainted && !j.completed);
-    let remove = nodes(|j| j.assessment.outcome == Outcome::Met && j.tainted);
-    let risky = nodes(|j| {
-        j.assessment.findings.iter().any(|f| matches!(f.evidence, Evidence::Missing | Evidence::Awaited))
-    });
-    let matched = count(rows.len());
-    DryRunResults {
-        affected_nodes: matched,
-        taints_to_add: add,
-        taints_to_remove: remove,
-        risky_operations: risky,
-        summary: format!(
-            "matched nodes: {matched}; would hold {add} and release {remove}; lacking a condition: {risky}"
-        ),
-    }
+/// Counts what enforcing the rule would do to one node.
+fn rehearse(Judgement { assessment, tainted, completed, .. }: &Judgement, results: &mut DryRunResults) {
+    let lacks_one =
+        assessment.findings.iter().any(|f| matches!(f.evidence, Evidence::Missing | Evidence::Awaited));
+    results.affected_nodes += 1;
+    results.taints_to_add += i32::from(assessment.outcome == Outcome::Unmet && !tainted && !completed);
+    results.taints_to_remove += i32::from(assessment.outcome == Outcome::Met && *tainted);
+    results.risky_operations += i32::from(lacks_one);
+}
+
+fn summarised(results: DryRunResults) -> DryRunResults {
+    let DryRunResults { affected_nodes: matched, taints_to_add: add, taints_to_remove: remove, .. } = results;
+    let risky = results.risky_operations;
+    let summary = format!(
+        "matched nodes: {matched}; would hold {add} and release {remove}; lacking a condition: {risky}"
+    );
+    DryRunResults { summary, ..results }
 }
 
 fn conditions(

@@ -1,0 +1,169 @@
+//! Nodes as the shim keeps them between passes.
+//!
+//! Most of a [`NodeView`] is maps of text that the whole fleet has in common. Here each text is stored once
+//! and each map is a slice, which takes a fraction of the memory.
+
+use std::{collections::HashSet, mem::take, rc::Rc};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+use rules::{
+    CONFIG_INVALID, Condition, Effect, NodeView, Status, TaintId,
+    annotations::{Completed, Held},
+    names::PREFIX,
+};
+
+type Word = Rc<str>;
+
+#[derive(Default)]
+pub struct Dictionary(HashSet<Word>);
+
+impl Dictionary {
+    fn word(&mut self, text: &str) -> Word {
+        self.0.get(text).cloned().unwrap_or_else(|| {
+            let word = Word::from(text);
+            self.0.insert(word.clone());
+            word
+        })
+    }
+
+    /// Forgets the words that no Node uses any more.
+    pub fn sweep(&mut self) {
+        self.0.retain(|word| Rc::strong_count(word) > 1);
+    }
+}
+
+/// Keeps what judging a node reads: no messages, and of taints only the key and effect of ours.
+pub struct PackedNode {
+    /// Whatever is not below. Boxed, because a map of large values wastes half of each of its blocks.
+    rest: Box<NodeView>,
+    labels: Box<[(Word, Word)]>,
+    taints: Box<[(Word, Word)]>,
+    conditions: Box<[(Word, PackedCondition)]>,
+    probed: Box<[Word]>,
+    held: Box<[(Word, PackedHold)]>,
+    completed: Box<[(Word, Word)]>,
+}
+
+struct PackedCondition {
+    status: Status,
+    /// The one reason that the shim reports on.
+    config_invalid: bool,
+    heartbeat: Option<Timestamp>,
+    transition: Option<Timestamp>,
+}
+
+struct PackedHold {
+    rule_name: Word,
+    taint: (Word, Effect),
+    since: Option<Timestamp>,
+}
+
+impl PackedNode {
+    pub fn new(node: NodeView, dictionary: &mut Dictionary) -> Self {
+        let mut node = NodeView { allocatable: Default::default(), kubelet_boot_id: None, ..node };
+        let mut word = |text: &str| dictionary.word(text);
+        let probed = node.annotations.agent.as_mut().map(|record| take(&mut record.conditions));
+        Self {
+            labels: take(&mut node.labels).iter().map(|(key, value)| (word(key), word(value))).collect(),
+            taints: take(&mut node.taints)
+                .iter()
+                .filter(|taint| taint.key.starts_with(PREFIX))
+                .map(|taint| (word(&taint.key), word(&taint.effect)))
+                .collect(),
+            conditions: take(&mut node.conditions)
+                .into_iter()
+                .map(|(name, Condition { status, reason, heartbeat, transition, .. })| {
+                    let config_invalid = reason == CONFIG_INVALID;
+                    (word(&name), PackedCondition { status, config_invalid, heartbeat, transition })
+                })
+                .collect(),
+            probed: probed.unwrap_or_default().iter().map(|name| word(name)).collect(),
+            held: take(&mut node.annotations.ledger.held)
+                .into_iter()
+                .map(|(uid, Held { rule_name, taint, since })| {
+                    let taint = (word(&taint.key), taint.effect);
+                    (word(&uid), PackedHold { rule_name: word(&rule_name), taint, since })
+                })
+                .collect(),
+            completed: take(&mut node.annotations.ledger.completed)
+                .iter()
+                .map(|(id, Completed { rule_name })| (word(id), word(rule_name)))
+                .collect(),
+            rest: Box::new(node),
+        }
+    }
+
+    pub fn unpack(&self) -> NodeView {
+        let text = |word: &Word| String::from(&**word);
+        let mut node = NodeView::clone(&self.rest);
+        node.labels = self.labels.iter().map(|(key, value)| (text(key), text(value))).collect();
+        for (key, effect) in &self.taints {
+            node.taints.push(Taint { key: text(key), effect: text(effect), ..Taint::default() });
+        }
+        for &(ref name, PackedCondition { status, config_invalid, heartbeat, transition }) in &self.conditions
+        {
+            let reason = if config_invalid { CONFIG_INVALID.to_owned() } else { String::new() };
+            node.conditions.insert(
+                text(name),
+                Condition { status, reason, message: String::new(), heartbeat, transition },
+            );
+        }
+        if let Some(record) = &mut node.annotations.agent {
+            record.conditions = self.probed.iter().map(text).collect();
+        }
+        let ledger = &mut node.annotations.ledger;
+        for (uid, PackedHold { rule_name, taint: (key, effect), since }) in &self.held {
+            let taint = TaintId { key: text(key), effect: *effect };
+            ledger.held.insert(text(uid), Held { rule_name: text(rule_name), taint, since: *since });
+        }
+        for (id, rule_name) in &self.completed {
+            ledger.completed.insert(text(id), Completed { rule_name: text(rule_name) });
+        }
+        node
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rules::SlimNode;
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(name: &str) -> NodeView {
+        let annotations = json!({
+            "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300}"#,
+            "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z"}"#,
+            "readiness.k8s.io/pending-u2": r#"{"rule-name":"disk","reason":"Budget","since":"2026-01-01T00:00:07Z"}"#,
+            "readiness.k8s.io/bootstrap-completed-u3": r#"{"rule-name":"cni"}"#,
+        });
+        let condition = json!({
+            "type": "a/B", "status": "False", "reason": CONFIG_INVALID,
+            "lastHeartbeatTime": "2026-01-01T00:00:09Z", "lastTransitionTime": "2026-01-01T00:00:08Z",
+        });
+        let node = json!({
+            "metadata": {"name": name, "labels": {"pool": "gpu", "host": name}, "annotations": annotations},
+            "spec": {"taints": [{"key": "readiness.k8s.io/gpu", "effect": "NoExecute"}]},
+            "status": {"conditions": [condition]},
+        });
+        serde_json::from_value::<SlimNode>(node).unwrap().into()
+    }
+
+    #[test]
+    fn all_that_a_judgement_reads_survives_packing() {
+        assert!(node("a").annotations.unreadable.is_empty());
+        assert_eq!(PackedNode::new(node("a"), &mut Dictionary::default()).unpack(), node("a"));
+    }
+
+    #[test]
+    fn a_second_node_adds_only_its_own_words_and_takes_them_with_it() {
+        let mut dictionary = Dictionary::default();
+        let _first = PackedNode::new(node("a"), &mut dictionary);
+        let words = dictionary.0.len();
+        drop(PackedNode::new(node("b"), &mut dictionary));
+        assert_eq!(dictionary.0.len(), words + 1);
+        dictionary.sweep();
+        assert_eq!(dictionary.0.len(), words);
+    }
+}
