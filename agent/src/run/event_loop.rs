@@ -86,6 +86,7 @@ pub struct Agent {
     // What it is doing.
     pub(super) link: Link,
     call: Option<Call>,
+    pub(super) called_at: Duration,
     /// A list of this node's slots. It runs only while there is nothing else to do, and gives way at once.
     audit: Option<Call>,
     /// A write whose reply was lost, and the Node before it. The next read tells whether it landed.
@@ -151,6 +152,7 @@ impl Agent {
             node_trouble: Trouble::new("watch the Node"),
             rule_trouble: Trouble::new("watch the rules"),
             call: None,
+            called_at: Duration::ZERO,
             audit: None,
             unconfirmed: None,
             conflicted: None,
@@ -181,7 +183,7 @@ impl Agent {
             let now = self.now();
             self.take_stock(now);
             if self.call.is_none() {
-                self.call = self.next_call(now);
+                (self.call, self.called_at) = (self.next_call(now), now.uptime);
                 self.audit.take_if(|_| self.call.is_some());
             }
             if self.supervisor.is_present() {

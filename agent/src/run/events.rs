@@ -1,25 +1,35 @@
 //! Events on the Node. They go through a bounded queue, so that a slow API server costs Events and never
 //! a decision.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kube::{Client, core::Request};
 use plumbing::{Failure, FailureKind, Trouble, request};
 use rules::{Action, Decision, NodeView, duration::whole_seconds, text::printable};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 
 use crate::PROGRAM;
 
 const QUEUE: usize = 128;
+/// When a whole fleet moves at once, its Events would compete with the taints still to be written. So an Event
+/// waits this many times as long as its write took: a moment on an idle API server, seconds on a busy one.
+const DEFERENCE: u32 = 50;
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
-pub struct Events(mpsc::Sender<(Client, Value)>);
+pub struct Events(mpsc::Sender<(Client, Value, Instant)>);
 
 impl Events {
     pub fn start() -> Self {
         let (queue, mut queued) = mpsc::channel(QUEUE);
         tokio::spawn(async move {
             let mut trouble = Trouble::new("record an Event");
-            while let Some((client, event)) = queued.recv().await {
+            while let Some((client, event, due)) = queued.recv().await {
+                sleep_until(due).await;
                 match create(client, event).await {
                     Ok(()) => trouble.clear(),
                     Err(failure) => trouble.report(&failure),
@@ -29,7 +39,7 @@ impl Events {
         Self(queue)
     }
 
-    pub fn record(&self, client: &Client, node: &NodeView, decision: &Decision) {
+    pub fn record(&self, client: &Client, node: &NodeView, decision: &Decision, write_took: Duration) {
         let reason = match decision.action {
             Action::Hold => "TaintAdded",
             Action::Adopt => "TaintAdopted",
@@ -50,8 +60,10 @@ impl Events {
             "lastTimestamp": now,
             "count": 1,
         });
+        let wait =
+            write_took.saturating_mul(DEFERENCE).min(LONGEST_WAIT).mul_f64(1.0 + fastrand::f64() / 4.0);
         // The journal has the decision in any case.
-        drop(self.0.try_send((client.clone(), event)));
+        drop(self.0.try_send((client.clone(), event, Instant::now() + wait)));
     }
 }
 

@@ -104,7 +104,7 @@ impl Agent {
         for decision in &write.decisions {
             journal::decision(decision);
             if let Some((client, _)) = &self.link.session {
-                self.events.record(client, node, decision);
+                self.events.record(client, node, decision, now.uptime.saturating_sub(self.called_at));
             }
         }
         for rule in write
