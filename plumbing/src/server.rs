@@ -62,7 +62,7 @@ pub async fn listen(address: SocketAddr) -> Result<mpsc::Receiver<Query>, Listen
     let failed = |source| ListenError { address, source };
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
-    info!(address = %bound, "listening");
+    info!(address = %bound, "listening on {bound}");
     let (queries, received) = mpsc::channel(MAX_CONNECTIONS);
     tokio::spawn(async move {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));

@@ -225,8 +225,7 @@ impl Daemon {
 
     /// Where the current run listens.
     pub async fn address(&self) -> SocketAddr {
-        let look =
-            async || entries(&self.log_of_this_run()).into_iter().find(|e| e["message"] == "listening");
+        let look = async || entries(&self.log_of_this_run()).into_iter().find(|e| e["address"].is_string());
         let entry = eventually(&format!("{} to listen", self.name()), look, Option::is_some).await.unwrap();
         entry["address"].as_str().unwrap().parse().unwrap()
     }
