@@ -74,7 +74,7 @@ impl Stage {
             }
             anyhow::Ok(())
         };
-        try_join_all(wires.into_iter().map(|wire| drain(wire))).await?;
+        try_join_all(wires.into_iter().map(drain)).await?;
         Ok(Burst {
             start,
             took: start.elapsed(),

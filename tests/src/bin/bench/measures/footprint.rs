@@ -34,8 +34,9 @@ pub async fn steady(stage: &Stage, report: &mut Report) -> Result<()> {
     let count = |is_one: fn(&AuditEntry) -> bool| requests.iter().filter(|r| is_one(r)).count() as f64;
     let heartbeats = window.div_duration_f64(heartbeat).floor();
     let connections = usage.connections_to(stage.cluster.address().port())?;
-    report.judge("Agent: resident", usage.resident()?, "MiB", 10.0);
-    report.note("Agent: the part of that which no file backs", usage.anonymous()?, "MiB");
+    // The peak, because the kernel may drop idle pages of code in the meantime.
+    report.judge("Agent: resident at its peak", usage.peak()?, "MiB", 10.0);
+    report.note("Agent: resident and backed by no file", usage.anonymous()?, "MiB");
     report.judge("Agent: CPU", cpu, "ms/min", 20.0);
     report.judge("Agent: connections to the API server", connections as f64, "", 1.0);
     report.judge("Agent: gets and lists", count(|r| !r.is_write() && r.verb != "watch"), "", 0.0);
