@@ -769,7 +769,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 5m
-              memory: 16Mi
+              memory: 32Mi
           securityContext:
             runAsNonRoot: true
             runAsUser: 65534
@@ -856,8 +856,8 @@ spec:
             timeoutSeconds: 5
           resources:
             requests:
-              cpu: 10m
-              memory: 32Mi
+              cpu: 20m
+              memory: 48Mi
           securityContext:
             runAsNonRoot: true
             runAsUser: 65534

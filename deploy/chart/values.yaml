@@ -39,8 +39,9 @@ agent:
   podAnnotations: {}
   podLabels: {}
   extraArgs: []
+  # The agent needs a third of this request; the rest, and the limit, are for the programs of exec probes.
   resources:
-    requests: {cpu: 5m, memory: 16Mi}
+    requests: {cpu: 5m, memory: 32Mi}
     limits: {memory: 128Mi}
 
 shim:
@@ -52,8 +53,9 @@ shim:
   podAnnotations: {}
   podLabels: {}
   extraArgs: []
+  # Enough for 5,000 nodes and 20 rules (docs/performance.md).
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 20m, memory: 48Mi}
 
 # Confines each agent to its own Node, and the shim to reporting (docs/admission.md).
 fence:
