@@ -161,7 +161,11 @@ pub fn check_write(world: &mut World, index: usize, before: &NodeView) {
             assert!(rebooted || now.uptime >= host.agent.settling_until, "{key} was added while settling");
             if !rebooted && adders.iter().all(|case| case.spec.max_held.is_some()) {
                 world.coverage.insert("a hold within a budget");
-                charged.extend(adders.iter().map(|case| case.rule.uid.clone()));
+                // A record left from before someone removed the taint makes its rule an adopter.
+                let is_new = |uid: &String| {
+                    after.annotations.ledger.held.get(uid) != before.annotations.ledger.held.get(uid)
+                };
+                charged.extend(adders.iter().map(|case| case.rule.uid.clone()).filter(is_new));
             }
         }
         if rebooted && !has_rebooted(host, after) {
