@@ -61,13 +61,13 @@ async fn main() -> Result<()> {
         };
         measure.run(&stage, &mut report).await.with_context(|| format!("cannot measure {measure:?}"))?;
         fs::write(cli.output.join("bench.json"), report.to_json())?;
+        if !report.releases.is_empty() {
+            fs::write(cli.output.join("release-time.svg"), chart::draw(&report.releases, &report.hardware))?;
+        }
         if cli.tiny {
             stage.clear().await?;
             shared = Some(stage);
         }
-    }
-    if !report.releases.is_empty() {
-        fs::write(cli.output.join("release-time.svg"), chart::draw(&report.releases, &report.hardware))?;
     }
     println!("\n{report}\nWritten to {}.", cli.output.display());
     Ok(())

@@ -46,6 +46,13 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     report.judge(format!("{largest} nodes: new rule to all held, over the floor"), hold, "×", 3.0);
     report.judge(format!("{largest} nodes: conditions to all released, over the floor"), release, "×", 3.5);
     report.judge(format!("That ratio, over the one at {} nodes", smaller[0]), release / ratios[0], "×", 1.0);
+    Ok(())
+}
+
+pub async fn restart(stage: &Stage, report: &mut Report) -> Result<()> {
+    let largest = stage.scale.fleets.last().context("no fleets")?;
+    let mut fleet = Fleet::create(stage, *largest, report).await?;
+    fleet.start().await;
     fleet.restart(report).await
 }
 

@@ -17,7 +17,7 @@ pub enum Measure {
     Reaction,
     /// The same after a long time with no write
     Idle,
-    /// Holding and releasing whole fleets, and restarting the API server under the largest
+    /// Holding and releasing whole fleets
     Fleet,
     /// Memory, processor time and requests of an agent with four probes
     Steady,
@@ -27,6 +27,8 @@ pub enum Measure {
     Shim,
     /// Flapping probes, rule churn and reloads
     Soak,
+    /// Restarting the API server under the largest fleet
+    Restart,
 }
 
 impl Measure {
@@ -43,6 +45,7 @@ impl Measure {
             Self::Steady => footprint::steady(stage, report).await,
             Self::Scaling => footprint::scaling(stage, report).await,
             Self::Shim => shim::run(stage, report).await,
+            Self::Restart => fleet::restart(stage, report).await,
             Self::Soak => soak::run(stage, report).await,
         }
     }
