@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use comfy_table::Table;
 use futures_util::{StreamExt, stream};
+use plumbing::Shutdown;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Probe, Runner, Shared};
 
@@ -147,14 +147,9 @@ fn summary(rows: &[Row]) -> String {
 
 /// Drops `work` on SIGINT or SIGTERM. That kills its commands, which a terminal's Ctrl-C does not reach.
 pub(crate) async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {
-    let (Ok(mut interrupt), Ok(mut terminate)) =
-        (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
-    else {
-        return Some(work.await);
-    };
+    let Ok(mut shutdown) = Shutdown::listen() else { return Some(work.await) };
     tokio::select! {
         done = work => Some(done),
-        _ = interrupt.recv() => None,
-        _ = terminate.recv() => None,
+        () = shutdown.requested() => None,
     }
 }
