@@ -20,6 +20,8 @@ use rules::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::check::Output;
+
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -29,8 +31,8 @@ pub struct Args {
     #[arg(long, env = "NODE_READINESS_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// How to print the answer
-    #[arg(short, long, env = "NODE_READINESS_OUTPUT", value_parser = ["table", "json"], default_value = "table")]
-    output: String,
+    #[arg(short, long, env = "NODE_READINESS_OUTPUT", value_enum, default_value = "table")]
+    output: Output,
 }
 
 /// The body of `/status`.
@@ -76,10 +78,9 @@ pub async fn run(args: Args) -> ExitCode {
     for address in args.listen.map_or(defaults.into(), |address| vec![address]).into_iter().map(on_loopback) {
         match ask(address).await {
             Ok(report) => {
-                let text = if args.output == "json" {
-                    format!("{:#}\n", serde_json::json!(report))
-                } else {
-                    report.to_string()
+                let text = match args.output {
+                    Output::Json => format!("{:#}\n", serde_json::json!(report)),
+                    Output::Table => report.to_string(),
                 };
                 let _reader_has_left = std::io::stdout().write_all(text.as_bytes());
                 return ExitCode::SUCCESS;
