@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use rules::{
-    AgentHealth, Evidence, Freeze, Judgement, NodeView, Outcome, Position, Rule, Standing, Status, Tally,
+    AgentHealth, Freeze, Judgement, NodeView, Outcome, Position, Rule, Standing, Status, Tally,
     api::status::{
         ConditionResult, DryRunResults, NodeEvaluation, NodeFailure, RuleCondition, RuleStatus, Summary,
         TaintStatus,
@@ -193,8 +193,7 @@ impl Row<'_> {
 
 /// Counts what enforcing the rule would do to one node.
 fn rehearse(Judgement { assessment, tainted, completed, .. }: &Judgement, results: &mut DryRunResults) {
-    let lacks_one =
-        assessment.findings.iter().any(|f| matches!(f.evidence, Evidence::Missing | Evidence::Awaited));
+    let lacks_one = assessment.findings.iter().any(|finding| finding.evidence.is_lacking());
     results.affected_nodes += 1;
     results.taints_to_add += i32::from(assessment.outcome == Outcome::Unmet && !tainted && !completed);
     results.taints_to_remove += i32::from(assessment.outcome == Outcome::Met && *tainted);

@@ -38,6 +38,13 @@ pub enum Evidence {
     LastBoot,
 }
 
+impl Evidence {
+    /// Whether nobody has reported the condition.
+    pub fn is_lacking(self) -> bool {
+        matches!(self, Self::Missing | Self::Awaited)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding<'a> {
     pub requirement: &'a Requirement,

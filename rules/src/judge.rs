@@ -32,6 +32,13 @@ pub enum Stance {
     Hold,
 }
 
+impl Stance {
+    /// Whether the conditions are unmet or undecided, and nothing excuses the node or puts the hold off.
+    pub fn wants_taint(self) -> bool {
+        matches!(self, Self::Hold | Self::Undecided)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freeze {
     CannotBeApplied,

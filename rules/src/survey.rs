@@ -61,7 +61,7 @@ pub fn survey<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<
     }
     let taint = rule.spec().map(|spec| spec.taint.id());
     let others_own = taint.is_some_and(|taint| ledger.owners(&taint).any(|(uid, _)| *uid != rule.uid));
-    let wants_it = matches!(judgement.stance, Stance::Hold | Stance::Undecided);
+    let wants_it = judgement.stance.wants_taint();
     let answers_for_taint = judgement.tainted && rule.freeze().is_none() && (wants_it || !others_own);
 
     let (position, since) = match judgement.stance {

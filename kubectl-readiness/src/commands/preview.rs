@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, PodSpec},
 };
 use kube::{api::ListParams, core::ObjectMeta};
-use rules::{Effect, Evidence, NodeView, Position, Rule, Spec, Stance, Status, survey};
+use rules::{Effect, NodeView, Position, Rule, Spec, Stance, Status, survey};
 use serde::Serialize;
 
 use super::Answer;
@@ -208,8 +208,7 @@ impl Impact {
                 let mut findings = judgement.assessment.deciding();
                 impact.held.push(HeldNode {
                     node: clean(&node.name),
-                    only_missing: findings
-                        .all(|finding| matches!(finding.evidence, Evidence::Missing | Evidence::Awaited)),
+                    only_missing: findings.all(|finding| finding.evidence.is_lacking()),
                     already_tainted: judgement.tainted,
                     why: clean(&judgement.assessment),
                 });

@@ -10,9 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
-use rules::{
-    AgentHealth, Evidence, NodeView, Outcome, Position, Rule, SlimNode, Standing, StoredRule, Tally, survey,
-};
+use rules::{AgentHealth, NodeView, Outcome, Position, Rule, SlimNode, Standing, StoredRule, Tally, survey};
 use serde::Serialize;
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -166,8 +164,7 @@ impl RuleStatus {
             {
                 let blocker = blockers.entry(&finding.requirement.condition).or_default();
                 blocker.nodes += 1;
-                blocker.missing +=
-                    usize::from(matches!(finding.evidence, Evidence::Missing | Evidence::Awaited));
+                blocker.missing += usize::from(finding.evidence.is_lacking());
             }
         }
         status

@@ -7,7 +7,7 @@ use clap::Args;
 use jiff::Timestamp;
 use plumbing::FailureKind;
 use rules::{
-    NodeView, Position, Rule, Stance,
+    NodeView, Position, Rule,
     duration::{self, Human},
     names::PREFIX,
     survey,
@@ -110,10 +110,8 @@ impl Wait {
 /// A hold that is only put off, or not yet decided, is no reason to go and reboot the next node.
 fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
     let mut standings = rules.iter().filter_map(|rule| survey(rule, node, now));
-    let by_rule = standings.find(|standing| {
-        standing.position != Position::Released
-            || matches!(standing.judgement.stance, Stance::Hold | Stance::Undecided)
-    });
+    let by_rule = standings
+        .find(|standing| standing.position != Position::Released || standing.judgement.stance.wants_taint());
     let by_taint = || node.taints.iter().find(|taint| taint.key.starts_with(PREFIX));
     by_rule
         .map(|standing| format!("rule {}: {}", standing.judgement.rule.name, standing.judgement))

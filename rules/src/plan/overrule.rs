@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{strangers, taints::Draft};
-use crate::{AgentState, Judgement, NodeView, Rule, Stance, annotations::Override, judge};
+use crate::{AgentState, Judgement, NodeView, Rule, annotations::Override, judge};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Overruling {
@@ -27,7 +27,7 @@ pub fn overrule(before: &NodeView, rules: &[Rule], order: &Override, now: Timest
     let taint = |judgement: &Judgement| judgement.rule.spec().map(|spec| spec.taint.id());
     let sharers = others.iter().filter(|other| {
         other.tainted
-            && matches!(other.stance, Stance::Hold | Stance::Undecided)
+            && other.stance.wants_taint()
             && named.iter().any(|judgement| taint(judgement) == taint(other))
     });
     let mut draft = Draft::new(&node, &AgentState::default(), now.into());
