@@ -10,7 +10,7 @@ use k8s_openapi::{
 use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Deserializer};
 
-use crate::{Boot, Condition, Status, TaintId, annotations::Annotations};
+use crate::{Boot, Condition, Status, TaintId, annotations::Annotations, names::PREFIX};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeView {
@@ -32,6 +32,16 @@ pub struct NodeView {
 impl NodeView {
     pub fn has_taint(&self, id: &TaintId) -> bool {
         self.taints.iter().any(|taint| id.is(taint))
+    }
+
+    /// Its taints under `readiness.k8s.io/`, whether or not a rule claims them.
+    pub fn readiness_taints(&self) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().filter(|taint| taint.key.starts_with(PREFIX))
+    }
+
+    /// Whether kubelet reports it Ready.
+    pub fn is_ready(&self) -> bool {
+        self.conditions.get("Ready").is_some_and(|ready| ready.status == Status::True)
     }
 
     /// Whether the Node still describes an earlier boot than this one. No record is not a reboot.

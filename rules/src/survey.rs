@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
-use crate::{
-    AGENT_READY, Evidence, Judgement, NodeView, Rule, Stance, Wait, duration::between, judge, names::PREFIX,
-};
+use crate::{AGENT_READY, Evidence, Judgement, NodeView, Rule, Stance, Wait, duration::between, judge};
 
 /// Allows for clock skew and a slow API server, beyond two missed heartbeats.
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
@@ -84,10 +82,9 @@ pub fn survey<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<
 
 /// The readiness taints that no rule claims or owns. Nothing will remove them.
 pub fn unclaimed_taints<'a>(node: &'a NodeView, rules: &'a [Rule]) -> impl Iterator<Item = &'a Taint> {
-    node.taints.iter().filter(|taint| {
+    node.readiness_taints().filter(|taint| {
         let live = rules.iter().filter(|rule| rule.freeze().is_none());
-        taint.key.starts_with(PREFIX)
-            && !node.annotations.ledger.held.values().any(|held| held.taint.is(taint))
+        !node.annotations.ledger.held.values().any(|held| held.taint.is(taint))
             && !live.filter_map(|rule| rule.matching(&node.labels)).any(|spec| spec.taint.id().is(taint))
     })
 }

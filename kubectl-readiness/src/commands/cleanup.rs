@@ -106,12 +106,11 @@ impl Cleanup {
         let those = |test: &dyn Fn(&NodeView) -> bool| -> Vec<String> {
             after.iter().filter(|node| test(node)).map(|node| clean(&node.name)).collect()
         };
-        let is_left = |node: &NodeView, taint: &Taint| {
-            taint.key.starts_with(PREFIX) && !self.removes(node, &rules, taint)
-        };
         let report = Removals {
             dry_run: self.dry_run.on,
-            still_tainted: those(&|node| node.taints.iter().any(|taint| is_left(node, taint))),
+            still_tainted: those(&|node| {
+                node.readiness_taints().any(|taint| !self.removes(node, &rules, taint))
+            }),
             came_back: those(&|node| has_written && errors.is_empty() && !self.ours(node, &rules).is_empty()),
             nodes,
             slots,

@@ -101,7 +101,7 @@ impl Explanation {
         let in_force = node.annotations.overrule.as_ref().filter(|order| now < order.until);
         Self {
             node: clean(&node.name),
-            held: node.taints.iter().any(|taint| taint.key.starts_with(PREFIX)),
+            held: node.readiness_taints().next().is_some(),
             agent: Agent::of(node, now),
             r#override: in_force.map(|order| Override {
                 rules: order.rules.iter().map(clean).collect(),
@@ -142,8 +142,7 @@ fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
 
 fn other_obstacles(node: &NodeView) -> Vec<String> {
     let foreign = node.taints.iter().filter(|taint| !taint.key.starts_with(PREFIX));
-    let is_ready = node.conditions.get("Ready").is_some_and(|ready| ready.status == Status::True);
-    let facts = [(node.unschedulable, "it is cordoned"), (!is_ready, "it is not Ready")];
+    let facts = [(node.unschedulable, "it is cordoned"), (!node.is_ready(), "it is not Ready")];
     let facts = facts.into_iter().filter(|(holds, _)| *holds).map(|(_, fact)| fact.to_owned());
     facts.chain(foreign.map(|taint| format!("it has the taint {}", standing::spell(taint)))).collect()
 }

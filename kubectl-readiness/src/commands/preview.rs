@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, PodSpec},
 };
 use kube::{api::ListParams, core::ObjectMeta};
-use rules::{Effect, NodeView, Position, Rule, Spec, Stance, Status, survey};
+use rules::{Effect, NodeView, Position, Rule, Spec, Stance, survey};
 use serde::Serialize;
 
 use super::Answer;
@@ -145,7 +145,7 @@ impl Preview {
 /// For a pod that tolerates nothing.
 fn is_schedulable(node: &NodeView) -> bool {
     !node.unschedulable
-        && node.conditions.get("Ready").is_some_and(|ready| ready.status == Status::True)
+        && node.is_ready()
         && node.taints.iter().all(|taint| taint.effect == Effect::PreferNoSchedule.as_str())
 }
 

@@ -10,7 +10,6 @@ use rules::{
     NodeView, Rule,
     annotations::Override,
     duration::{self, whole_seconds},
-    names::PREFIX,
     overrule,
 };
 use serde::Serialize;
@@ -166,14 +165,13 @@ impl Outcome {
         };
         let order = after.annotations.overrule.as_ref();
         let removed = before.taints.iter().filter(|taint| !after.taints.contains(taint));
-        let remaining = after.taints.iter().filter(|taint| taint.key.starts_with(PREFIX));
         Self {
             node,
             rules: order.iter().flat_map(|order| &order.rules).map(clean).collect(),
             until: order.map(|order| order.until),
             had_override: has_override(&before),
             removed_taints: removed.map(standing::spell).collect(),
-            remaining_taints: remaining.map(standing::spell).collect(),
+            remaining_taints: after.readiness_taints().map(standing::spell).collect(),
             agent_trouble: standing::agent_trouble(&after, now),
             error: None,
         }

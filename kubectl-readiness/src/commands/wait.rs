@@ -9,7 +9,6 @@ use plumbing::FailureKind;
 use rules::{
     NodeView, Position, Rule,
     duration::{self, Human},
-    names::PREFIX,
     survey,
 };
 
@@ -112,7 +111,7 @@ fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
     let mut standings = rules.iter().filter_map(|rule| survey(rule, node, now));
     let by_rule = standings
         .find(|standing| standing.position != Position::Released || standing.judgement.stance.wants_taint());
-    let by_taint = || node.taints.iter().find(|taint| taint.key.starts_with(PREFIX));
+    let by_taint = || node.readiness_taints().next();
     by_rule
         .map(|standing| format!("rule {}: {}", standing.judgement.rule.name, standing.judgement))
         .or_else(|| by_taint().map(|taint| format!("it has the taint {}", standing::spell(taint))))
