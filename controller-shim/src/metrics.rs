@@ -61,12 +61,7 @@ pub fn scrape(readings: &[Reading], nodes: impl Iterator<Item = NodeView>, is_re
     let mut agents = BTreeMap::from([("absent", 0), ("silent", 0), ("alive", 0)]);
     let (mut is_valid, mut expiries) = (true, Vec::new());
     for node in nodes {
-        let state = match AgentHealth::of(&node, now) {
-            AgentHealth::Absent => "absent",
-            AgentHealth::Silent { .. } => "silent",
-            AgentHealth::Alive => "alive",
-        };
-        *agents.entry(state).or_default() += 1;
+        *agents.entry(AgentHealth::of(&node, now).as_str()).or_default() += 1;
         is_valid &= node.conditions.get(AGENT_READY).is_none_or(|report| report.reason != CONFIG_INVALID);
         expiries.extend(node.annotations.agent.and_then(|record| record.certificate_expiry));
     }

@@ -27,6 +27,14 @@ impl AgentHealth {
         let limit = Duration::from_secs(record.heartbeat_seconds.into()) * 2 + SILENCE_MARGIN;
         if between(since, now) > limit { Self::Silent { since } } else { Self::Alive }
     }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Absent => "absent",
+            Self::Silent { .. } => "silent",
+            Self::Alive => "alive",
+        }
+    }
 }
 
 /// Every matched node is in exactly one.
@@ -37,6 +45,16 @@ pub enum Position {
     /// It would be held, but the rule waits.
     Deferred(Wait),
     Released,
+}
+
+impl Position {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Deferred(_) => "deferred",
+            Self::Released => "released",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use rules::{
-    AGENT_READY, AgentHealth, ConditionPolicy, Evidence, Finding, Mode, NodeView, Outcome, Position, Rule,
-    Standing, Status, annotations::Override, names::PREFIX, survey, unclaimed_taints,
+    AGENT_READY, AgentHealth, ConditionPolicy, Evidence, Finding, Mode, NodeView, Outcome, Rule, Standing,
+    Status, annotations::Override, names::PREFIX, survey, unclaimed_taints,
 };
 use serde::Serialize;
 
@@ -151,11 +151,7 @@ impl Agent {
     fn of(node: &NodeView, now: Timestamp) -> Self {
         let record = node.annotations.agent.as_ref();
         Self {
-            health: match AgentHealth::of(node, now) {
-                AgentHealth::Alive => "alive",
-                AgentHealth::Silent { .. } => "silent",
-                AgentHealth::Absent => "absent",
-            },
+            health: AgentHealth::of(node, now).as_str(),
             mode: record.map(|record| record.mode),
             last_heartbeat: record.and(node.conditions.get(AGENT_READY)).and_then(|own| own.heartbeat),
             boot_id: record.map(|record| clean(&record.boot_id)),
@@ -185,11 +181,7 @@ impl RuleView {
         let rule = judgement.rule;
         Self {
             name: clean(&rule.name),
-            position: match standing.position {
-                Position::Held => "held",
-                Position::Deferred(_) => "deferred",
-                Position::Released => "released",
-            },
+            position: standing.position.as_str(),
             since: standing.since,
             why: clean(judgement),
             overdue: standing::overdue(standing),

@@ -200,11 +200,10 @@ impl RuleStatus {
 
 impl Waiter {
     fn of(node: &NodeView, standing: &Standing) -> Option<Self> {
-        let state = match standing.position {
-            Position::Held => "held",
-            Position::Deferred(_) => "deferred",
-            Position::Released => return None,
-        };
+        if standing.position == Position::Released {
+            return None;
+        }
+        let state = standing.position.as_str();
         // A node whose agent never came has most likely carried the taint since it registered.
         let since = standing.since.or(node.created.filter(|_| node.annotations.agent.is_none()));
         Some(Self { node: clean(&node.name), state, since, why: clean(&standing.judgement) })
