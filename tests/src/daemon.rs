@@ -1,6 +1,5 @@
 //! The product's own long-running binaries, under the identities that the chart gives them.
 
-use std::ffi::OsString;
 use std::fs;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -48,7 +47,6 @@ pub struct Launch<'a, T> {
     program: Option<PathBuf>,
     identity: Option<Identity>,
     args: Vec<String>,
-    env: Vec<(String, OsString)>,
     folder: TempDir,
     product: PhantomData<T>,
 }
@@ -70,28 +68,21 @@ impl Cluster {
 
 impl<'a, T> Launch<'a, T> {
     fn new(cluster: &'a Cluster, node: &str) -> Self {
-        let (args, env, product) = Default::default();
         Self {
             cluster,
             node: node.into(),
             daemonset: false,
             program: None,
             identity: None,
-            args,
-            env,
+            args: Vec::new(),
             folder: scratch(),
-            product,
+            product: PhantomData,
         }
     }
 
     /// More arguments. A flag given here wins over the harness's own choice.
     pub fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
         self.args.extend(args.into_iter().map(|arg| arg.to_string()));
-        self
-    }
-
-    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
-        self.env.push((name.to_owned(), value.into()));
         self
     }
 
@@ -124,7 +115,7 @@ impl<'a, T> Launch<'a, T> {
                 command.args([flag, value]);
             }
         }
-        command.args(&self.args).env_clear().envs(self.env.iter().cloned());
+        command.args(&self.args).env_clear();
         Daemon { process: Process::spawn(name, command).unwrap(), identity }
     }
 }
@@ -268,13 +259,9 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn probes_folder(&self) -> PathBuf {
-        self.folder.path().join("probes.d")
-    }
-
     /// Replaces `probes.yaml` in one step.
     pub fn write_probes(&self, text: impl ToString) {
-        replace(&self.probes_folder().join("probes.yaml"), &text.to_string());
+        replace(&self.folder.path().join("probes.d/probes.yaml"), &text.to_string());
     }
 
     /// Takes effect at the next start.

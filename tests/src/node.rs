@@ -142,10 +142,6 @@ impl Cluster {
         self.patch_node_status(node, json!({"conditions": [condition]})).await
     }
 
-    pub async fn remove_condition(&self, node: &str, kind: &str) -> Node {
-        self.patch_node_status(node, json!({"conditions": [{"type": kind, "$patch": "delete"}]})).await
-    }
-
     /// A merge patch of the Node.
     pub async fn patch_node(&self, name: &str, patch: Value) -> Node {
         let node = self.rest().merge_patch(&format!("/api/v1/nodes/{name}"), &patch).await;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::PipeWriter;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 
@@ -80,10 +80,6 @@ impl Process {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
-    }
-
-    pub fn log_file(&self) -> &Path {
-        &self.log
     }
 
     /// All that it has printed, in every run.

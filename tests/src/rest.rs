@@ -16,10 +16,6 @@ impl Rest {
         self.send(Method::POST, path, "application/json", Some(body)).await
     }
 
-    pub async fn put(&self, path: &str, body: &Value) -> kube::Result<Value> {
-        self.send(Method::PUT, path, "application/json", Some(body)).await
-    }
-
     pub async fn delete(&self, path: &str) -> kube::Result<Value> {
         self.send(Method::DELETE, path, "application/json", None).await
     }

@@ -30,17 +30,9 @@ pub fn rule(name: &str, condition: &str, spec: Value) -> Value {
 impl Cluster {
     /// Creates a rule from a whole manifest ([`rule`], `json!` or [`crate::yaml`]) and returns its UID.
     pub async fn create_rule(&self, manifest: Value) -> String {
-        let created = self.try_create_rule(manifest).await.unwrap_or_else(|error| panic!("{error}"));
-        created["metadata"]["uid"].as_str().unwrap().to_owned()
-    }
-
-    /// The stored rule, or the server's reason for refusing it.
-    pub async fn try_create_rule(&self, manifest: Value) -> Result<Value, String> {
         let created = self.rest().post(&format!("{RULES}?fieldValidation=Strict"), &manifest).await;
-        created.map_err(|error| match error {
-            kube::Error::Api(status) => status.message,
-            other => panic!("cannot reach the API server: {other}"),
-        })
+        let created = created.unwrap_or_else(|error| panic!("cannot create the rule: {error}"));
+        created["metadata"]["uid"].as_str().unwrap().to_owned()
     }
 
     pub async fn rule(&self, name: &str) -> Value {
