@@ -1,19 +1,17 @@
 //! Rule status and the toleration ConfigMap. A shim sees the whole cluster, so these share one in turns.
 
-use harness::{Cluster, Daemon, RULES, eventually, eventually_eq, rule, unique};
+use harness::{Cluster, Daemon, RULES, Shared, eventually, eventually_eq, rule, unique};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 const CONDITION: &str = "example.com/Ready";
 const CONFIG_MAP: &str = "/api/v1/namespaces/node-readiness/configmaps/readiness-taints";
 
-pub async fn empty_cluster() -> (Cluster, MutexGuard<'static, Option<Cluster>>) {
-    static CLUSTER: Mutex<Option<Cluster>> = Mutex::const_new(None);
-    let mut turn = CLUSTER.lock().await;
-    let cluster = match &*turn {
-        Some(cluster) => cluster.reconnect().await,
-        None => turn.insert(Cluster::private().audit().start().await).clone(),
-    };
+pub async fn empty_cluster() -> (Cluster, MutexGuard<'static, ()>) {
+    static CLUSTER: Shared = Shared::new();
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    let cluster = CLUSTER.get(Cluster::private().audit().start()).await;
     for collection in [RULES, "/api/v1/nodes"] {
         cluster.rest().delete(collection).await.unwrap();
     }

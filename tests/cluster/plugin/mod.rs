@@ -15,15 +15,14 @@ mod wait;
 
 use std::{env, path::Path};
 
-use harness::{Cluster, Output, RULES, Run, binary, tools};
+use harness::{Cluster, Output, RULES, Run, Shared, binary, tools};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::sync::{Mutex, MutexGuard};
 
 /// The second cluster of these tests, which signs certificates and runs DaemonSets.
 async fn with_controllers() -> Cluster {
-    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
-    let options = || Cluster::private().controllers().values(without_daemon_set());
-    CLUSTER.get_or_init(|| options().start()).await.reconnect().await
+    static CLUSTER: Shared = Shared::new();
+    CLUSTER.get(Cluster::private().controllers().values(without_daemon_set()).start()).await
 }
 
 /// That cluster with no nodes or rules, for a command that looks at all of them.

@@ -14,11 +14,11 @@ mod machine;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use harness::{Cluster, eventually};
+use harness::{Cluster, Shared, eventually};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, DeleteParams, ListParams};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::sync::{Mutex, MutexGuard};
 
 pub use self::journal::Entry;
 pub use self::machine::{AGENT, Machine};
@@ -65,13 +65,13 @@ impl Lab {
 
     async fn emptied() -> Self {
         static STATE: Mutex<State> = Mutex::const_new(State { values: None, api_server_stopped: false });
-        static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
+        static CLUSTER: Shared = Shared::new();
         // Outside the lab this would start a control plane on the real machine's network.
         assert!(folder().is_dir());
         let state = STATE.lock().await;
         let address = format!("{API_SERVER}:443").parse().unwrap();
         let options = Cluster::private().for_kubelets(address, "10.99.0.0/29").restricted_pods();
-        let cluster = CLUSTER.get_or_init(|| options.without_chart().start()).await.reconnect().await;
+        let cluster = CLUSTER.get(options.without_chart().start()).await;
         let mut lab = Self { cluster, state };
         if lab.state.api_server_stopped {
             lab.start_api_server().await;

@@ -43,11 +43,6 @@ impl Cluster {
         Options::default()
     }
 
-    /// A handle for the current runtime, from one that another test made and kept in a static.
-    pub async fn reconnect(&self) -> Self {
-        Self::attach(self.plane.clone()).await
-    }
-
     async fn attach(plane: Arc<ControlPlane>) -> Self {
         Self { client: plane.admin.client().await, plane }
     }

@@ -27,6 +27,7 @@ impl Shared {
             );
             start.await
         };
-        self.cluster.get_or_init(once).await.reconnect().await
+        // A client belongs to the runtime that made it, and each test has its own runtime.
+        Cluster::attach(self.cluster.get_or_init(once).await.plane.clone()).await
     }
 }
