@@ -6,7 +6,7 @@ use harness::{Cluster, RULES, eventually_eq, rule, unique};
 use rules::Spec;
 use serde_json::{Value, json};
 
-const CRD: &str =
+pub const CRD: &str =
     "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodereadinessrules.readiness.node.x-k8s.io";
 
 /// The API server's refusal of a write, if it refuses.

@@ -4,10 +4,7 @@ use harness::{Cluster, NodeExt, eventually};
 use serde_json::json;
 
 use super::{NO_SETTLING, says, slot_holders};
-use crate::promises::Scene;
-
-const CRD: &str =
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodereadinessrules.readiness.node.x-k8s.io";
+use crate::{crd::CRD, promises::Scene};
 
 #[tokio::test]
 async fn restarting_the_api_server_releases_nothing_and_deleting_the_crd_releases_all() {

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    file_probe, says, touch,
+    file_probe, says,
     wire::{State, Wire},
     with_heartbeats, with_max_age,
 };
@@ -25,7 +25,7 @@ fn over<'a>(scene: &'a Scene, wire: &Wire) -> Launch<'a, Agent> {
 async fn an_outage_longer_than_max_age_in_which_a_probe_fails_too_taints_nothing() {
     let scene = Scene::new().await;
     let wire = Wire::to(scene.address()).await;
-    touch(&scene.file("signal"));
+    scene.signal(true);
     let launch = over(&scene, &wire).probes(file_probe(PROBED, &scene.file("signal")));
     let agent = launch.args(["--outage", "3s", "--settle", "1h"]).start().await;
     scene.report("True").await;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use harness::{Identity, eventually};
+use harness::Identity;
 use serde_json::{Value, json};
 
 use super::{NO_SETTLING, says, wire::Wire};
@@ -62,5 +62,5 @@ async fn a_revoked_token_releases_nothing_and_its_successor_is_used_without_a_re
 
     rotate(scene.pod_identity(&scene.name).await.token());
     scene.released().await;
-    eventually("readiness", async || agent.get("/readyz").await, |(status, _)| *status == 200).await;
+    agent.ready().await;
 }
