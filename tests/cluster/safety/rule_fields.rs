@@ -184,6 +184,7 @@ async fn an_override_that_cannot_be_read_releases_nothing_and_is_reported() {
     scene.set_annotation(&scene.name, "readiness.k8s.io/override", Some(r#"{"rules":["*"]}"#)).await;
     let agent = scene.launch().start().await;
     agent.wait_log("ignoring the annotation readiness.k8s.io/override: missing field `until`").await;
+    scene.settle().await;
     assert_eq!(scene.taint_history().await, [true]);
 }
 
