@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
-    KeyUsagePurpose, date_time_ymd,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, date_time_ymd,
 };
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -23,7 +23,7 @@ impl Authority {
         let mut params = subject("node-readiness-test-ca", None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, new_key()?)?))
     }
 
     pub fn own(&self) -> Credential {
@@ -51,9 +51,15 @@ impl Authority {
     }
 
     fn sign(&self, params: &CertificateParams) -> Result<Credential> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Credential { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
+}
+
+/// With rcgen's default, P-384, checking the certificate would add a millisecond to every request and to the
+/// bench's floors.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(name: &str, organization: Option<&str>) -> CertificateParams {
