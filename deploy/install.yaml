@@ -74,7 +74,9 @@ spec:
                       - Unknown
                       type: string
                     maxAge:
-                      description: "A condition with an older heartbeat is stale: its writer has died. At least 5s."
+                      description: >-
+                        How old its heartbeat may be before its writer counts as dead and it as stale.
+                        At least 5s.
                       maxLength: 32
                       type: string
                     requiredStatus:
@@ -905,11 +907,36 @@ spec:
     resourceRules:
       # A write to nodes/status can change labels and other metadata too.
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  # For a request that matches, the server converts the Node for CEL four times instead of once. So a write that
+  # passes every check does not match, and the validations below only run to say why one is denied.
   matchConditions:
-    - name: is-an-agent
-      expression: >-
-        request.userInfo.?username.orValue('') == 'system:serviceaccount:node-readiness:node-readiness-agent' ||
-        'node-readiness:agents' in request.userInfo.?groups.orValue([])
+    - name: an-agent-oversteps
+      expression: |-
+        (request.userInfo.?username.orValue('') == 'system:serviceaccount:node-readiness:node-readiness-agent' ||
+        'node-readiness:agents' in request.userInfo.?groups.orValue([])) && !(
+          (request.userInfo.username == 'system:serviceaccount:node-readiness:node-readiness-agent'
+            ? request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+            : request.userInfo.username.startsWith('node-readiness:agent:')
+              ? request.userInfo.username.substring(size('node-readiness:agent:'))
+              : '') == object.metadata.name
+          && (dyn(object.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] ||
+            f in dyn(oldObject.metadata) && dyn(object.metadata)[f] == dyn(oldObject.metadata)[f]) &&
+          dyn(oldObject.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] || f in dyn(object.metadata)))
+          && (object.metadata.?annotations.orValue({}).all(key,
+            oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
+            key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)')))
+          && (oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
+            key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)')))
+          && (dyn(object.spec).all(f, f in ['taints'] ||
+            f in dyn(oldObject.spec) && dyn(object.spec)[f] == dyn(oldObject.spec)[f]) &&
+          dyn(oldObject.spec).all(f, f in ['taints'] || f in dyn(object.spec)))
+          && (object.spec.?taints.orValue([]).filter(t, !t.key.startsWith('readiness.k8s.io/')) == oldObject.spec.?taints.orValue([]).filter(t, !t.key.startsWith('readiness.k8s.io/')))
+          && (request.?subResource.orValue('') == '' || dyn(object.status).all(f, f in ['conditions'] ||
+            f in dyn(oldObject.status) && dyn(object.status)[f] == dyn(oldObject.status)[f]) &&
+          dyn(oldObject.status).all(f, f in ['conditions'] || f in dyn(object.status)))
+          && (request.?subResource.orValue('') == '' || ['Ready', 'NetworkUnavailable', 'MemoryPressure', 'DiskPressure', 'PIDPressure'].all(own,
+            object.status.?conditions.orValue([]).filter(c, c.type == own) ==
+            oldObject.status.?conditions.orValue([]).filter(c, c.type == own))))
   variables:
     - name: node
       expression: >-
@@ -918,8 +945,6 @@ spec:
           : request.userInfo.username.startsWith('node-readiness:agent:')
             ? request.userInfo.username.substring(size('node-readiness:agent:'))
             : ''
-    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
-    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -937,13 +962,13 @@ spec:
       reason: Forbidden
       message: an agent may not change a Node's labels, owners, finalizers or other metadata
     - expression: >-
-        variables.annotations.all(key,
-          key in variables.oldAnnotations && variables.annotations[key] == variables.oldAnnotations[key] ||
+        object.metadata.?annotations.orValue({}).all(key,
+          oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
           key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)'))
       reason: Forbidden
       message: an agent may set only the annotations readiness.k8s.io/agent, held-*, pending-* and bootstrap-completed-*
     - expression: >-
-        variables.oldAnnotations.all(key, key in variables.annotations ||
+        oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
           key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)'))
       reason: Forbidden
       message: an agent may remove only the annotations readiness.k8s.io/agent, held-*, pending-* and bootstrap-completed-*
@@ -958,7 +983,9 @@ spec:
         oldObject.spec.?taints.orValue([]).filter(t, !t.key.startsWith('readiness.k8s.io/'))
       reason: Forbidden
       message: an agent may change only taints under readiness.k8s.io/
+    # The status is most of a Node, and in a write to the Node itself the server has already put the old one back.
     - expression: >-
+        request.?subResource.orValue('') == '' ||
         dyn(object.status).all(f, f in ['conditions'] ||
           f in dyn(oldObject.status) && dyn(object.status)[f] == dyn(oldObject.status)[f]) &&
         dyn(oldObject.status).all(f, f in ['conditions'] || f in dyn(object.status))
@@ -966,6 +993,7 @@ spec:
       message: an agent may change nothing in a Node's status but conditions
     # Type by type, because a merge may reorder the list.
     - expression: >-
+        request.?subResource.orValue('') == '' ||
         ['Ready', 'NetworkUnavailable', 'MemoryPressure', 'DiskPressure', 'PIDPressure'].all(own,
           object.status.?conditions.orValue([]).filter(c, c.type == own) ==
           oldObject.status.?conditions.orValue([]).filter(c, c.type == own))

@@ -65,7 +65,9 @@ spec:
                       - Unknown
                       type: string
                     maxAge:
-                      description: "A condition with an older heartbeat is stale: its writer has died. At least 5s."
+                      description: >-
+                        How old its heartbeat may be before its writer counts as dead and it as stale.
+                        At least 5s.
                       maxLength: 32
                       type: string
                     requiredStatus:

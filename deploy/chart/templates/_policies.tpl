@@ -11,22 +11,23 @@ spec:
   validationActions: [{{ last . }}]
 {{- end }}
 
-{{/* Matches the two agent identities, and begins `variables` with the node that the identity names. */}}
-{{- define "node-readiness.forAgents" -}}
-{{- $account := printf "system:serviceaccount:%s:node-readiness-agent" .Release.Namespace -}}
-matchConditions:
-  - name: is-an-agent
-    expression: >-
-      request.userInfo.?username.orValue('') == '{{ $account }}' ||
-      'node-readiness:agents' in request.userInfo.?groups.orValue([])
-variables:
-  - name: node
-    expression: >-
-      request.userInfo.username == '{{ $account }}'
-        ? request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-        : request.userInfo.username.startsWith('node-readiness:agent:')
-          ? request.userInfo.username.substring(size('node-readiness:agent:'))
-          : ''
+{{- define "node-readiness.agentAccount" -}}
+'system:serviceaccount:{{ .Release.Namespace }}:node-readiness-agent'
+{{- end }}
+
+{{/* CEL for "the request comes from one of the two agent identities". */}}
+{{- define "node-readiness.isAgent" -}}
+request.userInfo.?username.orValue('') == {{ include "node-readiness.agentAccount" . }} ||
+'node-readiness:agents' in request.userInfo.?groups.orValue([])
+{{- end }}
+
+{{/* CEL for the node that an agent identity names, or ''. */}}
+{{- define "node-readiness.agentsNode" -}}
+request.userInfo.username == {{ include "node-readiness.agentAccount" . }}
+  ? request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  : request.userInfo.username.startsWith('node-readiness:agent:')
+    ? request.userInfo.username.substring(size('node-readiness:agent:'))
+    : ''
 {{- end }}
 
 {{- define "node-readiness.namesANode" -}}

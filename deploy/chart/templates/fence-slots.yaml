@@ -13,7 +13,14 @@ spec:
       matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
     resourceRules:
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, DELETE], resources: [leases]}
-  {{- include "node-readiness.forAgents" . | nindent 2 }}
+  matchConditions:
+    - name: is-an-agent
+      expression: >-
+        {{- include "node-readiness.isAgent" . | nindent 8 }}
+  variables:
+    - name: node
+      expression: >-
+        {{- include "node-readiness.agentsNode" . | nindent 8 }}
     - {name: lease, expression: "request.operation == 'DELETE' ? oldObject : object"}
     - {name: rule, expression: "variables.lease.metadata.?labels[?'readiness.k8s.io/rule-uid'].orValue('')"}
   validations:

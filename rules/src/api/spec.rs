@@ -71,7 +71,7 @@ pub struct Requirement {
     /// How the condition counts on a node that lacks it. Unknown if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_status: Option<Status>,
-    /// A condition with an older heartbeat is stale: its writer has died. At least 5s.
+    /// How old its heartbeat may be before its writer counts as dead and it as stale. At least 5s.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration::optional")]
     #[schemars(with = "Option<String>", length(max = 32))]
     pub max_age: Option<Duration>,

@@ -229,6 +229,18 @@ async fn an_agent_may_not_change_what_kubelet_reports() {
     }
 }
 
+/// The fence relies on this, and does not compare the status of such a write.
+#[tokio::test]
+async fn a_write_to_the_node_itself_leaves_its_status_alone() {
+    let node = Fenced::new().await;
+    let before = json!(node.cluster.node(&node.name).await.status);
+    let status = json!({"allocatable": {"cpu": "800"}, "conditions": [{"type": "Ready", "status": "False"}]});
+    for agent in &node.agents {
+        let after = agent.strategic_patch(&node.path(""), &json!({"status": status})).await.unwrap();
+        assert_eq!(after["status"], before);
+    }
+}
+
 #[tokio::test]
 async fn kubelets_and_other_writers_are_not_fenced() {
     let node = Fenced::new().await;
@@ -257,9 +269,9 @@ async fn the_fence_stays_within_the_cost_budget_on_a_very_large_node() {
         node.cluster.patch_node_status(&node.name, json!({"conditions": conditions, "images": images})).await;
     assert!(json!(large).to_string().len() > 1_000_000);
 
-    // Every check runs on every write, so one allowed write shows that all of them fit.
+    // Every check runs on a write to the status, so one that is allowed shows that all of them fit.
     let mark = json!({"metadata": {"annotations": {"readiness.k8s.io/agent": "1"}}});
-    node.agents[1].merge_patch(&node.path(""), &mark).await.unwrap();
+    node.agents[1].merge_patch(&node.path("/status"), &mark).await.unwrap();
     let index = large.conditions().iter().position(|condition| condition.type_ == "Ready").unwrap();
     let ready = json!([{"op": "remove", "path": format!("/status/conditions/{index}")}]);
     assert_fenced(node.agents[0].json_patch(&node.path("/status"), &ready).await, "own conditions", &ready);
