@@ -29,6 +29,8 @@ use crate::{
     output::{clean, note, print},
 };
 
+const CLUSTER: &str = "cluster";
+const CONTEXT: &str = "agent";
 const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
 /// Make or renew the kubeconfig of an agent that runs under systemd
@@ -197,10 +199,10 @@ impl Enroll {
         Ok(Some(serde_saphyr::to_string(&json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "cluster", "cluster": server}],
+            "clusters": [{"name": CLUSTER, "cluster": server}],
             "users": [{"name": user, "user": login}],
-            "contexts": [{"name": "agent", "context": {"cluster": "cluster", "user": user}}],
-            "current-context": "agent",
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CLUSTER, "user": user}}],
+            "current-context": CONTEXT,
         }))?))
     }
 
@@ -247,14 +249,20 @@ struct Existing {
 }
 
 impl Existing {
-    /// `None` if there is nothing worth keeping at `path`. Somebody else's kubeconfig is an error.
+    /// `None` if there is nothing worth keeping at `path`. Any file but an agent's kubeconfig is an error.
     fn read(path: &Path) -> Result<Option<Self>> {
         if !path.try_exists()? {
             return Ok(None);
         }
         ensure!(path.is_file(), "not a regular file");
         let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
-        let Ok(file) = Kubeconfig::from_yaml(&text) else { return Ok(None) };
+        let Some(file) = Kubeconfig::from_yaml(&text).ok().filter(|file| !file.auth_infos.is_empty()) else {
+            ensure!(
+                is_remnant(&text),
+                "it is not an agent's kubeconfig; choose another --output, or remove the file"
+            );
+            return Ok(None);
+        };
         ensure!(
             file.auth_infos.iter().all(|user| certificate::is_agent_user(&user.name)),
             "it holds other credentials than an agent's; choose another --output, or remove the file"
@@ -265,6 +273,17 @@ impl Existing {
         let certificate = decoded(&login["client-certificate-data"]).and_then(|pem| Certificate::parse(&pem));
         Ok(certificate.map(|certificate| Self { server, login, certificate }))
     }
+}
+
+/// Whether `text` is empty, or what is left of a file that this command wrote.
+fn is_remnant(text: &str) -> bool {
+    let is_ours = |rest: &str| {
+        let name = rest.split_whitespace().next().unwrap_or_default().trim_matches('"');
+        [CLUSTER, CONTEXT].contains(&name) || certificate::is_agent_user(name)
+    };
+    text.trim().is_empty()
+        || text.starts_with("apiVersion: v1\n")
+            && text.replace("tls-server-name", "").split("name:").skip(1).all(is_ours)
 }
 
 fn decoded(field: &Value) -> Option<Vec<u8>> {

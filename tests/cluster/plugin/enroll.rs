@@ -102,12 +102,20 @@ async fn a_request_for_any_other_identity_is_not_approved() {
 }
 
 #[tokio::test]
-async fn somebody_elses_kubeconfig_is_never_overwritten() {
+async fn any_other_file_is_never_overwritten() {
     let cluster = with_controllers().await;
     let person = cluster.certificate_identity("person", "people");
     let before = person.config();
     assert_says(&exits(2, enroll(&cluster, "a", &person.kubeconfig).await), &["other credentials"]);
     assert_eq!(person.config(), before);
+
+    let mistyped = "apiVersion: v1\nusers:\n- name: admin\n  user: {token: secret\n";
+    for text in [mistyped, "kind: NodeReadinessRule\n", "my notes"] {
+        fs::write(&person.kubeconfig, text).unwrap();
+        let refusal = exits(2, enroll(&cluster, "a", &person.kubeconfig).await);
+        assert_says(&refusal, &["not an agent's kubeconfig"]);
+        assert_eq!(fs::read_to_string(&person.kubeconfig).unwrap(), text);
+    }
 }
 
 #[tokio::test]
