@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate, X509CertificationRequest};
 
 pub const AGENT_GROUP: &str = "node-readiness:agents";
@@ -29,7 +29,8 @@ pub struct Request {
 
 impl Request {
     pub fn generate(user: &str) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        // The curve that kubelet uses. rcgen's default, P-384, is far dearer for the API server to check.
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, AGENT_GROUP);
