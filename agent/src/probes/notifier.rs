@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
@@ -19,6 +20,8 @@ pub struct Notifier {
     /// `None` if the kernel refused an instance.
     watches: Option<Watches>,
     interests: Arc<Mutex<Vec<Interest>>>,
+    /// How many watches have been removed.
+    removals: AtomicUsize,
     _reader: Option<Task>,
 }
 
@@ -43,7 +46,7 @@ impl Notifier {
                 tracing::warn!(
                     "polling files for want of inotify ({cause}); raise fs.inotify.max_user_instances"
                 );
-                return Self { watches: None, interests, _reader: None };
+                return Self { watches: None, interests, removals: 0.into(), _reader: None };
             }
         };
         let watches = Some(events.watches());
@@ -61,7 +64,7 @@ impl Notifier {
                 tokio::task::coop::consume_budget().await;
             }
         });
-        Self { watches, interests, _reader: Some(reader) }
+        Self { watches, interests, removals: 0.into(), _reader: Some(reader) }
     }
 
     pub fn subscribe(self: &Arc<Self>, wake: &Arc<Notify>) -> Subscription {
@@ -100,12 +103,18 @@ impl Subscription {
     }
 
     fn add(&mut self, path: &Path, mask: WatchMask, wants: Box<dyn Fn(&OsStr) -> bool + Send>) {
-        let watches = self.notifier.watches.clone();
-        match watches.and_then(|mut watches| watches.add(path, mask | WatchMask::MASK_ADD).ok()) {
-            Some(watch) => {
-                lock(&self.notifier.interests).push(Interest { watch, wants, owner: self.owner.clone() });
+        let Some(mut watches) = self.notifier.watches.clone() else { return self.complete = false };
+        // The kernel keeps one watch for a path, so another subscription's drop could take this one away before
+        // it is on the list. The lock cannot be held meanwhile: adding may block.
+        loop {
+            let removals = self.notifier.removals.load(Ordering::SeqCst);
+            let Ok(watch) = watches.add(path, mask | WatchMask::MASK_ADD) else {
+                return self.complete = false;
+            };
+            let mut interests = lock(&self.notifier.interests);
+            if removals == self.notifier.removals.load(Ordering::SeqCst) {
+                return interests.push(Interest { watch, wants, owner: self.owner.clone() });
             }
-            None => self.complete = false,
         }
     }
 }
@@ -118,7 +127,44 @@ impl Drop for Subscription {
         for Interest { watch, .. } in mine {
             if !interests.iter().any(|other| other.watch == watch) {
                 let _already_gone = watches.remove(watch);
+                self.notifier.removals.fetch_add(1, Ordering::SeqCst);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_survives_the_end_of_another_on_the_same_folder() {
+        let (notifier, folder) = (Arc::new(Notifier::start()), tempfile::tempdir().unwrap());
+        let subscribe = {
+            let folder = folder.path().to_owned();
+            move |wake: &Arc<Notify>| {
+                let mut subscription = notifier.subscribe(wake);
+                subscription.entries(&folder, |_| true);
+                subscription
+            }
+        };
+        let (neighbour, is_over) = (subscribe.clone(), Arc::new(AtomicBool::new(false)));
+        let stop = is_over.clone();
+        let neighbour = std::thread::spawn(move || {
+            while !stop.load(Ordering::SeqCst) {
+                drop(neighbour(&Arc::default()));
+            }
+        });
+        for round in 0..2000 {
+            let wake = Arc::<Notify>::default();
+            let _watching = subscribe(&wake);
+            std::fs::write(folder.path().join(round.to_string()), "").unwrap();
+            tokio::time::timeout(Duration::from_secs(30), wake.notified()).await.expect("no event came");
+        }
+        is_over.store(true, Ordering::SeqCst);
+        neighbour.join().unwrap();
     }
 }
