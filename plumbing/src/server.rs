@@ -3,7 +3,7 @@
 //! The server only passes each request to the program's own loop. So nothing is shared with it, and an
 //! answer from `/healthz` proves that the loop turns.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, io, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
@@ -12,7 +12,8 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{mpsc, oneshot},
+    task::{JoinHandle, yield_now},
     time::{sleep, timeout},
 };
 use tracing::info;
@@ -63,21 +64,34 @@ pub async fn listen(address: SocketAddr) -> Result<mpsc::Receiver<Query>, Listen
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     info!(address = %bound, "listening on {bound}");
+    Ok(serve(listener))
+}
+
+fn serve(listener: TcpListener) -> mpsc::Receiver<Query> {
     let (queries, received) = mpsc::channel(MAX_CONNECTIONS);
     tokio::spawn(async move {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+        let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
+        loop {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let conversation = timeout(CONNECTION_LIFETIME, converse(stream, peer, queries.clone()));
-                    tokio::spawn(async move { (conversation.await, permit) });
+                    open.retain(|conversation| !conversation.is_finished());
+                    // The oldest gives way, so that idle clients cannot keep kubelet's probe waiting.
+                    if open.len() == MAX_CONNECTIONS
+                        && let Some(oldest) = open.pop_front()
+                    {
+                        oldest.abort();
+                    }
+                    let conversation = converse(stream, peer, queries.clone());
+                    open.push_back(tokio::spawn(timeout(CONNECTION_LIFETIME, conversation)));
+                    // A request that is already there is read before the next client can push it out.
+                    yield_now().await;
                 }
                 // Out of descriptors, most likely: trying again at once would spin.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
         }
     });
-    Ok(received)
+    received
 }
 
 async fn converse(stream: TcpStream, peer: SocketAddr, queries: mpsc::Sender<Query>) -> hyper::Result<()> {
@@ -130,4 +144,31 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_probe_is_answered_while_idle_clients_are_still_connected() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, mut queries) = (listener.local_addr().unwrap(), serve(listener));
+        let mut idle = Vec::new();
+        for _ in 0..MAX_CONNECTIONS {
+            idle.push(TcpStream::connect(address).await.unwrap());
+        }
+        let mut probe = TcpStream::connect(address).await.unwrap();
+        probe.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+        queries.recv().await.unwrap().answer(Answer::Ok);
+        let mut answer = String::new();
+        probe.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.contains("200 OK"), "{answer}");
+
+        assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest is closed");
+        idle[1].write_all(b"GET /none HTTP/1.0\r\n\r\n").await.unwrap();
+        assert_ne!(idle[1].read(&mut [0]).await.unwrap(), 0, "the others were not waited out");
+    }
 }
