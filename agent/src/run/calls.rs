@@ -16,6 +16,7 @@ use rules::{
     ConditionWrite, NodeView, Rule, SlimNode, StoredRule, TaintWrite,
     slots::{self, RULE_LABEL, Slot},
 };
+use serde_json::Value;
 
 use super::rule_book::Listing;
 use crate::PROGRAM;
@@ -27,6 +28,16 @@ pub type Call = BoxFuture<'static, Reply>;
 pub enum Write {
     Conditions(ConditionWrite),
     Taints(TaintWrite),
+}
+
+impl Write {
+    /// Strategic for the taints too: the API server applies that kind a little faster than a plain merge.
+    fn patch(&self, node: &NodeView) -> Patch<Value> {
+        Patch::Strategic(match self {
+            Self::Conditions(write) => write.patch(node),
+            Self::Taints(write) => write.patch(node),
+        })
+    }
 }
 
 pub enum Reply {
@@ -78,18 +89,10 @@ impl Calls {
         let (nodes, before) = (self.nodes.clone(), Box::new(node.clone()));
         async move {
             let params = PatchParams { field_manager: Some(PROGRAM.to_owned()), ..PatchParams::default() };
-            let after = match &write {
-                Write::Conditions(write) => {
-                    request(nodes.patch_status(
-                        &before.name,
-                        &params,
-                        &Patch::Strategic(write.patch(&before)),
-                    ))
-                    .await
-                }
-                Write::Taints(write) => {
-                    request(nodes.patch(&before.name, &params, &Patch::Merge(write.patch(&before)))).await
-                }
+            let (name, patch) = (&before.name, write.patch(&before));
+            let after = match write {
+                Write::Conditions(_) => request(nodes.patch_status(name, &params, &patch)).await,
+                Write::Taints(_) => request(nodes.patch(name, &params, &patch)).await,
             };
             Reply::Written { before, write, after: after.map(NodeView::from) }
         }

@@ -23,7 +23,7 @@ pub struct TaintWrite {
 }
 
 impl TaintWrite {
-    /// A merge patch, valid for this revision of the Node only: the list of taints is replaced whole.
+    /// A merge patch, plain or strategic, for this revision of the Node only: it replaces the list of taints.
     pub fn patch(&self, node: &NodeView) -> Value {
         let annotations = node.annotations.ledger.changes(&self.ledger);
         json!({

@@ -66,13 +66,13 @@ pub fn condition(kind: &str, passes: bool) -> Value {
 /// Another writer sets the first signal's condition.
 pub fn set_condition(node: &str, passes: bool) -> Call {
     let patch = json!({"status": {"conditions": [condition(&condition_type(0), passes)]}});
-    wire::patch("strategic-merge", &format!("/api/v1/nodes/{node}/status?fieldManager=reporter"), &patch)
+    wire::patch(&format!("/api/v1/nodes/{node}/status?fieldManager=reporter"), &patch)
 }
 
 /// The least that can move the first signal's taint: no guard, and no record of who owns it.
 pub fn set_taint(node: &str, is_present: bool) -> Call {
     let patch = json!({"spec": {"taints": Vec::from_iter(is_present.then(|| taint(0)))}});
-    wire::patch("merge", &format!("/api/v1/nodes/{node}?fieldManager=gate"), &patch)
+    wire::patch(&format!("/api/v1/nodes/{node}?fieldManager=gate"), &patch)
 }
 
 pub fn create(node: &Value) -> Call {

@@ -28,9 +28,9 @@ pub fn post(path: &str, body: &Value) -> Call {
     call(Method::POST, path, "application/json", body.to_string())
 }
 
-/// `kind` is `merge` or `strategic-merge`.
-pub fn patch(kind: &str, path: &str, body: &Value) -> Call {
-    call(Method::PATCH, path, &format!("application/{kind}-patch+json"), body.to_string())
+/// Strategic, the kind that the API server applies fastest.
+pub fn patch(path: &str, body: &Value) -> Call {
+    call(Method::PATCH, path, "application/strategic-merge-patch+json", body.to_string())
 }
 
 fn call(method: Method, path: &str, content_type: &str, body: String) -> Call {
