@@ -2,6 +2,7 @@ use std::{io, process::ExitCode};
 
 use agent::{check, probes::launcher, run, status, wait};
 use clap::Parser;
+use tokio::runtime::{Builder, LocalOptions};
 
 #[derive(Parser)]
 #[command(name = "node-readiness-agent", version, about)]
@@ -29,7 +30,8 @@ fn main() -> io::Result<ExitCode> {
 }
 
 fn block_on(command: impl Future<Output = ExitCode>) -> io::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // `build` would link the multi-threaded scheduler as well, and with it libm.
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
     let code = runtime.block_on(command);
     // Dropping it would wait for a name lookup that may never return.
     runtime.shutdown_background();
