@@ -67,8 +67,8 @@ impl Credentials {
         let stamped = |path: PathBuf| (path.clone(), stamp(&path));
         self.read = self.kubeconfig.iter().cloned().map(stamped).collect();
         let config = match &self.kubeconfig {
-            // Read first: a parser's error would quote the file, and the file holds a key.
             Some(path) => {
+                // Only an error in opening it is passed on: the parser's would quote the file, which holds a key.
                 fs::File::open(path)?;
                 let file = Kubeconfig::read_from(path).map_err(|_| "not a valid kubeconfig")?;
                 Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?

@@ -6,10 +6,10 @@
 use std::{
     future::ready,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{
@@ -17,12 +17,12 @@ use http::{
     header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT},
 };
 use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::UnsyncBoxBody};
-
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
-        Client as Http,
-        connect::{Connect, HttpConnector, proxy::Tunnel},
+        Client as Http, Error as HttpError,
+        connect::{Connect, HttpConnector, capture_connection, proxy::Tunnel},
     },
     rt::{TokioExecutor, TokioTimer},
 };
@@ -30,12 +30,14 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
+use tokio::sync::Mutex;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::{
     Failure, FailureKind,
     failure::DEADLINE,
     heard::{self, Heard},
+    security::{basic_credentials, crypto_provider},
 };
 
 /// A silent connection is given up within this plus [`DEADLINE`].
@@ -57,6 +59,8 @@ pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxErro
     tcp.set_keepalive_retries(Some(2));
     let tcp = ServiceExt::<Uri>::map_response(tcp, heard::Stream::wrap);
 
+    // kube takes the provider of the process.
+    let _already_installed = crypto_provider().install_default();
     let mut tls =
         HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
     if let Some(name) = &config.tls_server_name {
@@ -78,12 +82,10 @@ pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxErro
 
 fn tunnel<C>(proxy: Uri, connector: C) -> Result<Tunnel<C>, BoxError> {
     let user = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-    let login = user.map(|(user, _)| {
-        BASE64_STANDARD.encode(percent_encoding::percent_decode_str(user).collect::<Vec<u8>>())
-    });
+    let login = user.map(|(user, _)| basic_credentials(user)).transpose()?;
     let tunnel = Tunnel::new(proxy, connector);
     Ok(match login {
-        Some(login) => tunnel.with_auth(format!("Basic {login}").try_into()?),
+        Some(login) => tunnel.with_auth(login),
         None => tunnel,
     })
 }
@@ -92,13 +94,14 @@ fn over<C>(connector: C, mut config: Config, user_agent: &str) -> Result<Client,
 where
     C: Connect + Clone + Send + Sync + 'static,
 {
-    let http: Http<C, Body> = Http::builder(TokioExecutor::new())
+    let http = Http::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_idle_timeout(None)
         .http2_keep_alive_interval(PING_INTERVAL)
         .http2_keep_alive_timeout(DEADLINE)
         .http2_keep_alive_while_idle(true)
         .build(connector);
+    let line = Arc::new(Line { http, dialling: Mutex::default() });
     config.headers.push((USER_AGENT, user_agent.try_into()?));
     // kube would go on sending a rotated token for up to a minute, and does not trim the file.
     let token_file = config.auth_info.token_file.take().map(PathBuf::from);
@@ -106,8 +109,29 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .service_fn(move |request| send(http.clone(), token_file.clone(), request));
+        .service_fn(move |request| send(line.clone(), token_file.clone(), request));
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// hyper dials once for each request that finds no connection, and keeps one of the lot. Here requests take
+/// turns until each has its connection, so a start or an outage costs the API server one handshake.
+struct Line<C> {
+    http: Http<C, Body>,
+    dialling: Mutex<()>,
+}
+
+impl<C: Connect + Clone + Send + Sync + 'static> Line<C> {
+    async fn request(&self, mut request: Request<Body>) -> Result<Response<Incoming>, HttpError> {
+        let turn = self.dialling.lock().await;
+        let mut connection = capture_connection(&mut request);
+        let mut response = self.http.request(request);
+        tokio::select! {
+            biased;
+            early = &mut response => return early,
+            () = async { drop(connection.wait_for_connection_metadata().await) } => drop(turn),
+        }
+        response.await
+    }
 }
 
 /// A wrong address is the usual cause, and hyper's errors do not name it.
@@ -115,7 +139,7 @@ where
 #[error("no answer from the API server at {server}")]
 struct NoAnswer {
     server: String,
-    source: hyper_util::client::legacy::Error,
+    source: HttpError,
 }
 
 /// Host and port, without any user name and password.
@@ -124,7 +148,7 @@ fn address_of(uri: &Uri) -> String {
 }
 
 async fn send<C>(
-    http: Http<C, Body>,
+    line: Arc<Line<C>>,
     token_file: Option<PathBuf>,
     mut request: Request<Body>,
 ) -> Result<Response<Reply>, BoxError>
@@ -138,7 +162,7 @@ where
         request.headers_mut().insert(AUTHORIZATION, bearer);
     }
     let uri = request.uri().clone();
-    let response = tokio::time::timeout(DEADLINE, http.request(request))
+    let response = tokio::time::timeout(DEADLINE, line.request(request))
         .await
         .map_err(|_| Failure::timed_out())?
         .map_err(|source| NoAnswer { server: address_of(&uri), source })?;

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use plumbing::security::crypto_provider;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -43,7 +43,8 @@ impl Trust {
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), crypto_provider().into()).build();
         let verifier =
             verifier.map_err(|_| unusable(format!("{} holds no PEM certificate", path.display())))?;
         Ok(Self::SignedBy { certificates, verifier })
@@ -51,7 +52,7 @@ impl Trust {
 
     pub async fn handshake(self, name: &str, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Problem> {
         let failed = |why: String| Problem::fail("TLSFailed", format!("TLS with {name} failed: {why}"));
-        let config = rustls::ClientConfig::builder_with_provider(provider())
+        let config = rustls::ClientConfig::builder_with_provider(crypto_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(|error| failed(cause(&error)))?
             .dangerous()
@@ -71,11 +72,6 @@ fn explain(error: &std::io::Error) -> String {
         Some(Error::InvalidMessage(_)) => "it does not speak TLS; try http://".into(),
         _ => cause(error),
     }
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small and already linked")]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 impl ServerCertVerifier for Trust {
@@ -126,6 +122,6 @@ impl ServerCertVerifier for Trust {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        crypto_provider().signature_verification_algorithms.supported_schemes()
     }
 }

@@ -49,25 +49,10 @@ async fn a_steady_agent_reads_nothing_and_writes_only_heartbeats() {
     let written: Vec<_> =
         written.iter().filter_map(|node| beat(node)?).filter(|time| time.0 > since).collect();
     assert!(written.windows(2).all(|pair| pair[1].0.as_second() - pair[0].0.as_second() >= 2), "{written:?}");
+    // One may have been stamped with the second in which `since` fell.
+    assert!(steady.len() <= written.len() + 1, "{steady:#?} for {written:?}");
     assert_eq!(agent.entries().len(), entries, "{}", agent.log());
     assert!(requests.iter().all(|request| request.user_agent.starts_with("node-readiness-agent/")));
-}
-
-#[tokio::test]
-async fn it_keeps_one_connection_to_the_api_server() {
-    let scene = Scene::new().await;
-    let agent = scene.launch().start().await;
-    scene.settle().await;
-    let connections = async || {
-        let links = std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().flatten();
-        let sockets: Vec<_> = links.filter_map(|link| std::fs::read_link(link.path()).ok()).collect();
-        let port = format!(":{:04X}", scene.address().port());
-        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
-        let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-        rows.filter(|row| row[2].ends_with(&port) && sockets.contains(&format!("socket:[{}]", row[9]).into()))
-            .count()
-    };
-    eventually_eq("its connections", connections, 1).await;
 }
 
 #[tokio::test]

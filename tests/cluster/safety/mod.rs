@@ -2,6 +2,7 @@
 
 mod budget;
 mod control_plane;
+mod counts;
 mod faults;
 mod fleet;
 mod outages;

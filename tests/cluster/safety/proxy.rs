@@ -15,12 +15,12 @@ use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncB
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::{
-    ServerConfig,
+    NamedGroup, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use serde_json::json;
 use tokio::{net::TcpListener, sync::Notify};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -66,6 +66,7 @@ struct Shared {
     upstream: kube::Client,
     script: Mutex<Script>,
     seen: Mutex<Vec<Seen>>,
+    handshakes: Mutex<Vec<NamedGroup>>,
     end_watches: Arc<Notify>,
 }
 
@@ -84,22 +85,25 @@ impl Proxy {
         let mut tls =
             ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
         tls.alpn_protocols = vec![b"h2".to_vec()];
-        let tls = TlsAcceptor::from(Arc::new(tls));
+        let tls = Arc::new(tls);
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let shared = Arc::new(Shared {
             upstream: identity.client().await,
             script: Mutex::new(Box::new(|_| None)),
             seen: Mutex::default(),
+            handshakes: Mutex::default(),
             end_watches: Arc::default(),
         });
         let identity = identity.via(&format!("https://{}", listener.local_addr().unwrap()));
         let proxy = Self { identity, shared: shared.clone() };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let (handshake, shared) = (tls.accept(client), shared.clone());
+                let (tls, shared) = (tls.clone(), shared.clone());
                 tokio::spawn(async move {
-                    let stream = TokioIo::new(handshake.await.ok()?);
+                    let hello = LazyConfigAcceptor::new(Default::default(), client).await.ok()?;
+                    shared.handshakes.lock().unwrap().push(hello.client_hello().named_groups()?[0]);
+                    let stream = TokioIo::new(hello.into_stream(tls).await.ok()?);
                     let service = service_fn(move |request| shared.clone().answer(request));
                     http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok()
                 });
@@ -131,6 +135,11 @@ impl Proxy {
     /// The requests since the last `inject` that `wanted` picks.
     pub fn seen(&self, wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
         self.shared.seen.lock().unwrap().iter().filter(|seen| wanted(seen)).cloned().collect()
+    }
+
+    /// The key exchange that the client offered first, for each connection that there has been.
+    pub fn handshakes(&self) -> Vec<NamedGroup> {
+        self.shared.handshakes.lock().unwrap().clone()
     }
 
     /// Waits until `count` such requests have been spoiled, and returns the pauses between them.

@@ -6,10 +6,9 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use base64::Engine;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
-use percent_encoding::percent_decode_str;
+use plumbing::security::basic_credentials;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
@@ -54,15 +53,9 @@ impl FromStr for Url {
             address: Address::tcp(host, port).map_err(|error| invalid(&error))?,
             authority: authority.parse().map_err(|error| invalid(&error))?,
             target: format!("{}{query}", uri.path()).parse().map_err(|error| invalid(&error))?,
-            credentials: user.and_then(basic_credentials),
+            credentials: user.and_then(|user| basic_credentials(user).ok()),
         })
     }
-}
-
-fn basic_credentials(user: &str) -> Option<HeaderValue> {
-    let mut pair: Vec<u8> = percent_decode_str(user).collect();
-    pair.extend((!user.contains(':')).then_some(b':'));
-    format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(pair)).parse().ok()
 }
 
 impl Url {
