@@ -52,6 +52,7 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 pub async fn restart(stage: &Stage, report: &mut Report) -> Result<()> {
     let largest = stage.scale.fleets.last().context("no fleets")?;
     let mut fleet = Fleet::create(stage, *largest, report).await?;
+    restart_api_server(stage, "with no agent", report).await?;
     fleet.start().await;
     fleet.restart(report).await
 }
@@ -153,17 +154,12 @@ impl<'a> Fleet<'a> {
 
     /// The agents' own logs say when they were back: polling a thousand of them would delay them.
     async fn restart(&self, report: &mut Report) -> Result<()> {
-        eprintln!("Killing the API server, and starting it again ...");
         let Self { stage, agents, .. } = self;
         let events = self.events().await;
         stage.cluster.create_rule(objects::continuous_rule(0)).await;
         self.await_events(events + agents.len()).await;
         stage.calm().await?;
-        stage.cluster.stop_api_server().await;
-        let stopped = Timestamp::now();
-        stage.cluster.start_api_server().await;
-        let ready = Timestamp::now();
-        stage.calm().await?;
+        let ready = restart_api_server(stage, "under the fleet", report).await?;
 
         let (mut last, waiting) = (ready, Instant::now());
         for agent in agents {
@@ -176,11 +172,23 @@ impl<'a> Fleet<'a> {
             };
             last = last.max(back);
         }
-        report.note("API server restart: the outage", ready.duration_since(stopped).as_secs_f64(), "s");
         let name = format!("API server restart: its /readyz to {} agents in sync", agents.len());
         report.judge(name, last.duration_since(ready).as_secs_f64(), "s", 5.0);
         Ok(())
     }
+}
+
+/// Returns when it passed `/readyz`.
+async fn restart_api_server(stage: &Stage, how: &str, report: &mut Report) -> Result<Timestamp> {
+    eprintln!("Killing the API server, and starting it again {how} ...");
+    stage.cluster.stop_api_server().await;
+    let stopped = Instant::now();
+    stage.cluster.start_api_server().await;
+    let (ready, took, cpu) = (Timestamp::now(), stopped.elapsed(), stage.api_server().await.cpu()?);
+    report.note(format!("API server restart {how}: until its /readyz"), took.as_secs_f64(), "s");
+    report.note(format!("API server restart {how}: its CPU until then"), cpu.as_secs_f64(), "s");
+    stage.calm().await?;
+    Ok(ready)
 }
 
 fn conditions(nodes: &[String], passes: bool) -> Vec<Call> {
