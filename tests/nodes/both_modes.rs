@@ -32,9 +32,14 @@ async fn the_host_agent_enforces_beside_a_daemonset_and_restarting_it_moves_noth
     }
     node.sh(&format!("systemctl stop {AGENT}")).await.ok();
     // A new rule makes the pod look at the Node again while it is the only agent there.
-    lab.create_rule(rule("nudge", CONDITION, json!({}))).await;
+    let nudge =
+        json!({"dryRun": true, "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": node.name}}});
+    lab.create_rule(rule("nudge", CONDITION, nudge)).await;
     let status = async || node.sh("node-readiness-agent status --listen 127.0.0.1:9862").await.stdout;
-    eventually("the pod to stand by", status, |status| status.contains("standing by")).await;
+    eventually("the pod to stand by", status, |status| {
+        status.contains("standing by") && status.contains("nudge")
+    })
+    .await;
     node.sh(&format!("systemctl start {AGENT}")).await.ok();
 
     let history = steady.history(gate::standing).await;

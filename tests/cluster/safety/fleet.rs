@@ -1,11 +1,6 @@
 //! Fifty real agents under one `maxHeld`. It is one story, because fifty agents are slow to start.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, fs, path::PathBuf, time::Duration};
 
 use futures_util::future::join_all;
 use harness::{Agent, Cluster, NodeExt, Recorder, eventually, eventually_eq, rule, scratch};
@@ -134,9 +129,7 @@ impl Fleet {
         let recovering = self.wait_for(5, NODES - 5).await.remove(0);
         touch(&self.signal(&recovering));
         self.cluster.wait_released(&recovering, TAINT).await;
-        let start = Instant::now();
         let held = self.wait_for(5, NODES - 6).await;
-        println!("the freed slot was taken after {:.1?}", start.elapsed());
         self.slots_match(&held).await;
     }
 

@@ -11,7 +11,7 @@ use super::{
     wire::{State, Wire},
     with_heartbeats, with_max_age,
 };
-use crate::promises::{CONDITION, Scene};
+use crate::promises::Scene;
 
 const PROBED: &str = "example.com/Probed";
 /// Any loss of contact is an outage, and settling outlasts the test.
@@ -120,9 +120,10 @@ async fn a_stall_too_short_to_time_out_does_not_make_a_writer_look_dead() {
     })
     .await;
     // The agent must have seen the last heartbeat, or its write would merely conflict.
-    scene.set_condition(&scene.name, CONDITION, "True").await;
-    says(&agent, "/status", "is True").await;
-    sleep(Duration::from_secs(1)).await;
+    scene.report("True").await;
+    let key = "readiness.k8s.io/seen";
+    scene.patch_node(&scene.name, json!({"spec": {"taints": [harness::taint(key)]}})).await;
+    says(&agent, "/status", key).await;
 
     wire.set(State::Frozen).await;
     says(&agent, "/status", "has had no heartbeat").await;
@@ -147,10 +148,8 @@ async fn a_connection_that_goes_silent_is_noticed_within_a_minute_and_counts_as_
     // Only the open connection dies, so nothing but a ping can tell.
     wire.set(State::Silent).await;
     wire.set(State::Up).await;
-    let start = Instant::now();
     scene.report("True").await;
     scene.released().await;
-    println!("the silence was noticed after {:.1?}", start.elapsed());
     agent.wait_log("adding no taint for 30s").await;
     assert_eq!(scene.taint_history().await, [false, true, false]);
 }
