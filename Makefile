@@ -1,5 +1,5 @@
 # What CI runs is what you run. `make test K8S=1.31 ONLY=crd` narrows a run.
-K8S ?=
+K8S ?= $(NODE_READINESS_TEST_K8S)
 ONLY ?=
 export NODE_READINESS_TEST_K8S := $(K8S)
 # Tests mostly wait for an API server, so a small machine can run more of them than it has cores.
@@ -35,7 +35,7 @@ lint: ## Check formatting, clippy, shell scripts and dependencies
 	git grep -lE '^#!.*/(env )?(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck --external-sources
 	cargo deny check bans licenses sources
 
-generate: build ## Rewrite the CRD, the probe schema and deploy/install.yaml
+generate: build ## Rewrite the CRD, the schemas and deploy/install.yaml
 	NODE_READINESS_REGENERATE=1 cargo test --workspace --locked -- is_up_to_date
 
 deb: ## Build the Debian package into dist/

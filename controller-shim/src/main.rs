@@ -1,7 +1,7 @@
 //! Keeps rule status and the toleration ConfigMap in step with the cluster.
 //!
-//! It never writes a Node, and gating works while it is down. Every write is guarded and computed from
-//! what the cluster shows, so two shims at once do no harm and there is no leader election.
+//! Nodes are only read here, so no taint depends on the shim. Every write is guarded and computed from
+//! what the cluster shows, which lets two shims overlap without electing a leader.
 
 mod config_map;
 mod fleet;

@@ -108,7 +108,7 @@ impl Decision {
     }
 }
 
-/// A sentence that reads alone: `released readiness.k8s.io/gpu after 41s: example.com/GPUReady is True`.
+/// The journal's message, which needs no field beside it: what happened to which taint, and why.
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match (self.action, self.reason) {

@@ -20,7 +20,7 @@ metadata:
 ";
 
 fn regenerating() -> bool {
-    std::env::var_os("NODE_READINESS_REGENERATE").is_some_and(|value| value == "1")
+    std::env::var_os("NODE_READINESS_REGENERATE").is_some()
 }
 
 #[tokio::test]
