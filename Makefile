@@ -22,9 +22,9 @@ test: build ## Run the unit, property and API-server tests
 test-nodes: build ## Run the tests on real systemd and kubelets (needs root)
 	tests/lab/run $(ONLY)
 
-bench: build ## Measure the release binaries (docs/performance.md); ONLY="fleet shim" picks measures
+bench: ## Measure the release binaries (docs/performance.md); ONLY="fleet shim" picks measures
 	cargo build --release --locked --bin node-readiness-agent --bin node-readiness-shim
-	target/debug/bench $(ONLY)
+	cargo run --profile driver --locked --package node-readiness-tests --bin bench -- $(ONLY)
 
 bench-tiny: build ## Show that the bench works, on the debug binaries
 	target/debug/bench --tiny --binaries target/debug $(ONLY)
