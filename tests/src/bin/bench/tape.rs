@@ -21,8 +21,10 @@ use crate::wire::{self, Wire};
 const LIMIT: Duration = Duration::from_secs(180);
 
 pub struct Tape {
-    chunks: UnboundedReceiver<(Instant, Bytes)>,
-    reader: JoinHandle<()>,
+    cluster: Cluster,
+    reader: Reader,
+    /// Of the last event that was parsed.
+    revision: String,
     quiet: Duration,
     unfinished_line: Vec<u8>,
     /// By node: how many taints it has, and since when.
@@ -39,17 +41,14 @@ impl Tape {
     pub async fn start(cluster: &Cluster, quiet: Duration) -> Result<Self> {
         let list = cluster.rest().get("/api/v1/nodes?limit=1").await?;
         let revision = list["metadata"]["resourceVersion"].as_str().context("a list without a revision")?;
-        let mut wire = Wire::open(cluster, cluster.admin()).await?;
-        let watch = wire::get(&format!("/api/v1/nodes?watch=true&resourceVersion={revision}"));
-        let mut body = wire.stream(watch).await?;
-        let (sender, chunks) = unbounded_channel();
-        let reader = tokio::spawn(async move {
-            let _open = wire;
-            while let Some(Ok(frame)) = body.frame().await {
-                drop(sender.send((Instant::now(), frame.into_data().unwrap_or_default())));
-            }
-        });
-        Ok(Self { chunks, reader, quiet, unfinished_line: Vec::new(), taints: HashMap::new() })
+        Ok(Self {
+            cluster: cluster.clone(),
+            reader: Reader::open(cluster, revision).await?,
+            revision: revision.to_owned(),
+            quiet,
+            unfinished_line: Vec::new(),
+            taints: HashMap::new(),
+        })
     }
 
     /// How long after `start` the last of `nodes` came to have exactly `wanted` taints.
@@ -68,9 +67,12 @@ impl Tape {
 
     async fn catch_up(&mut self) -> Result<()> {
         let mut backlog = Vec::new();
-        while let Ok(chunk) = timeout(self.quiet, self.chunks.recv()).await {
-            backlog.push(chunk.context("the API server ended the watch")?);
-        }
+        let has_ended = loop {
+            match timeout(self.quiet, self.reader.chunks.recv()).await {
+                Ok(Some(chunk)) => backlog.push(chunk),
+                silence => break silence.is_ok(),
+            }
+        };
         for (arrived, chunk) in backlog {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 self.unfinished_line.extend_from_slice(piece);
@@ -82,18 +84,47 @@ impl Tape {
             // A straggler must get its stamp now, not after the backlog.
             yield_now().await;
         }
+        // A starved API server drops a watch that falls behind. The events that follow can only be stamped late.
+        if has_ended {
+            eprintln!("  the API server ended the watch; resuming it");
+            self.unfinished_line.clear();
+            self.reader = Reader::open(&self.cluster, &self.revision).await?;
+        }
         Ok(())
     }
 
     fn note(&mut self, node: NodeView, arrived: Instant) {
+        self.revision = node.resource_version;
         if self.taints.get(&node.name).is_none_or(|(count, _)| *count != node.taints.len()) {
             self.taints.insert(node.name, (node.taints.len(), arrived));
         }
     }
 }
 
-impl Drop for Tape {
+/// One watch, read by a task that only stamps what arrives.
+struct Reader {
+    chunks: UnboundedReceiver<(Instant, Bytes)>,
+    task: JoinHandle<()>,
+}
+
+impl Reader {
+    async fn open(cluster: &Cluster, revision: &str) -> Result<Self> {
+        let mut wire = Wire::open(cluster, cluster.admin()).await?;
+        let watch = wire::get(&format!("/api/v1/nodes?watch=true&resourceVersion={revision}"));
+        let mut body = wire.stream(watch).await?;
+        let (sender, chunks) = unbounded_channel();
+        let task = tokio::spawn(async move {
+            let _open = wire;
+            while let Some(Ok(frame)) = body.frame().await {
+                drop(sender.send((Instant::now(), frame.into_data().unwrap_or_default())));
+            }
+        });
+        Ok(Self { chunks, task })
+    }
+}
+
+impl Drop for Reader {
     fn drop(&mut self) {
-        self.reader.abort();
+        self.task.abort();
     }
 }
