@@ -43,6 +43,8 @@ use crate::{
 /// A silent connection is given up within this plus [`DEADLINE`].
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A request waits no longer for another's dial, which may have stalled or be polled by nobody just now.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 type Reply = UnsyncBoxBody<Bytes, BoxError>;
@@ -122,7 +124,7 @@ struct Line<C> {
 
 impl<C: Connect + Clone + Send + Sync + 'static> Line<C> {
     async fn request(&self, mut request: Request<Body>) -> Result<Response<Incoming>, HttpError> {
-        let turn = self.dialling.lock().await;
+        let turn = tokio::time::timeout(LONGEST_TURN, self.dialling.lock()).await;
         let mut connection = capture_connection(&mut request);
         let mut response = self.http.request(request);
         tokio::select! {
@@ -198,4 +200,23 @@ fn failing_if_brief(watch: Reply) -> Reply {
         ready((lasted < SHORTEST_WATCH).then(|| Err(failure.into())))
     });
     StreamBody::new(BodyStream::new(watch).chain(end)).boxed_unsync()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dial_that_never_ends_does_not_use_up_the_next_requests_deadline() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let line =
+            Line { http: Http::builder(TokioExecutor::new()).build_http(), dialling: Mutex::default() };
+        let _stalled = line.dialling.lock().await;
+        let request = Request::get(format!("http://{}", listener.local_addr().unwrap()));
+        let request = line.request(request.body(Body::empty()).unwrap());
+        tokio::select! {
+            ended = tokio::time::timeout(DEADLINE, request) => panic!("it did not dial: {ended:?}"),
+            accepted = listener.accept() => assert!(accepted.is_ok()),
+        }
+    }
 }

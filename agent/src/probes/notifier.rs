@@ -115,6 +115,8 @@ impl Subscription {
             if removals == self.notifier.removals.load(Ordering::SeqCst) {
                 return interests.push(Interest { watch, wants, owner: self.owner.clone() });
             }
+            // If it did survive and the path now leads elsewhere, it must still be removed in the end.
+            interests.push(Interest { watch, wants: Box::new(|_| false), owner: self.owner.clone() });
         }
     }
 }

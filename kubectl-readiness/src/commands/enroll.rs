@@ -283,6 +283,7 @@ fn is_remnant(text: &str) -> bool {
     };
     text.trim().is_empty()
         || text.starts_with("apiVersion: v1\n")
+            && text.contains("\nclusters:\n")
             && text.replace("tls-server-name", "").split("name:").skip(1).all(is_ours)
 }
 

@@ -109,8 +109,8 @@ async fn any_other_file_is_never_overwritten() {
     assert_says(&exits(2, enroll(&cluster, "a", &person.kubeconfig).await), &["other credentials"]);
     assert_eq!(person.config(), before);
 
-    let mistyped = "apiVersion: v1\nusers:\n- name: admin\n  user: {token: secret\n";
-    for text in [mistyped, "kind: NodeReadinessRule\n", "my notes"] {
+    let mistyped = "apiVersion: v1\nclusters:\nusers:\n- name: admin\n  user: {token: secret\n";
+    for text in [mistyped, "apiVersion: v1\nkind: Secret\nmetadata:\n  name: agent\n", "my notes"] {
         fs::write(&person.kubeconfig, text).unwrap();
         let refusal = exits(2, enroll(&cluster, "a", &person.kubeconfig).await);
         assert_says(&refusal, &["not an agent's kubeconfig"]);
