@@ -64,10 +64,10 @@ pub async fn listen(address: SocketAddr) -> Result<mpsc::Receiver<Query>, Listen
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     info!(address = %bound, "listening on {bound}");
-    Ok(serve(listener))
+    Ok(serve(listener, CONNECTION_LIFETIME))
 }
 
-fn serve(listener: TcpListener) -> mpsc::Receiver<Query> {
+fn serve(listener: TcpListener, lifetime: Duration) -> mpsc::Receiver<Query> {
     let (queries, received) = mpsc::channel(MAX_CONNECTIONS);
     tokio::spawn(async move {
         let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
@@ -82,7 +82,7 @@ fn serve(listener: TcpListener) -> mpsc::Receiver<Query> {
                         oldest.abort();
                     }
                     let conversation = converse(stream, peer, queries.clone());
-                    open.push_back(tokio::spawn(timeout(CONNECTION_LIFETIME, conversation)));
+                    open.push_back(tokio::spawn(timeout(lifetime, conversation)));
                     // A request that is already there is read before the next client can push it out.
                     yield_now().await;
                 }
@@ -155,20 +155,20 @@ mod tests {
     #[tokio::test]
     async fn a_probe_is_answered_while_idle_clients_are_still_connected() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, mut queries) = (listener.local_addr().unwrap(), serve(listener));
+        let (address, mut queries) = (listener.local_addr().unwrap(), serve(listener, Duration::MAX));
         let mut idle = Vec::new();
         for _ in 0..MAX_CONNECTIONS {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         let mut probe = TcpStream::connect(address).await.unwrap();
         probe.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
-        queries.recv().await.unwrap().answer(Answer::Ok);
+        timeout(Duration::from_secs(30), queries.recv()).await.unwrap().unwrap().answer(Answer::Ok);
         let mut answer = String::new();
         probe.read_to_string(&mut answer).await.unwrap();
         assert!(answer.contains("200 OK"), "{answer}");
 
         assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest is closed");
         idle[1].write_all(b"GET /none HTTP/1.0\r\n\r\n").await.unwrap();
-        assert_ne!(idle[1].read(&mut [0]).await.unwrap(), 0, "the others were not waited out");
+        assert_ne!(idle[1].read(&mut [0]).await.unwrap(), 0, "the others stay");
     }
 }

@@ -145,26 +145,22 @@ mod tests {
     #[tokio::test]
     async fn a_watch_survives_the_end_of_another_on_the_same_folder() {
         let (notifier, folder) = (Arc::new(Notifier::start()), tempfile::tempdir().unwrap());
-        let subscribe = {
-            let folder = folder.path().to_owned();
-            move |wake: &Arc<Notify>| {
-                let mut subscription = notifier.subscribe(wake);
-                subscription.entries(&folder, |_| true);
-                subscription
-            }
-        };
-        let (neighbour, is_over) = (subscribe.clone(), Arc::new(AtomicBool::new(false)));
-        let stop = is_over.clone();
+        let is_over = Arc::new(AtomicBool::new(false));
+        let (theirs, path, stop) = (notifier.clone(), folder.path().to_owned(), is_over.clone());
         let neighbour = std::thread::spawn(move || {
             while !stop.load(Ordering::SeqCst) {
-                drop(neighbour(&Arc::default()));
+                theirs.subscribe(&Arc::default()).entries(&path, |_| false);
             }
         });
-        for round in 0..2000 {
-            let wake = Arc::<Notify>::default();
-            let _watching = subscribe(&wake);
-            std::fs::write(folder.path().join(round.to_string()), "").unwrap();
-            tokio::time::timeout(Duration::from_secs(30), wake.notified()).await.expect("no event came");
+        for name in (0..2000).map(|round| round.to_string()) {
+            // The removal of a watch wakes its owner too, so only an event with the name will do.
+            let (seen, file) = (Arc::<Notify>::default(), folder.path().join(&name));
+            let (tell, mut watching) = (seen.clone(), notifier.subscribe(&Arc::default()));
+            watching.entries(folder.path(), move |changed| {
+                (*changed == *name).then(|| tell.notify_one()).is_some()
+            });
+            std::fs::write(file, "").unwrap();
+            tokio::time::timeout(Duration::from_secs(30), seen.notified()).await.expect("no event came");
         }
         is_over.store(true, Ordering::SeqCst);
         neighbour.join().unwrap();

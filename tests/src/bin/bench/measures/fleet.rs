@@ -14,7 +14,7 @@ use crate::objects::{self, node_names, rule_name, set_condition};
 use crate::report::{Release, Report, median, ms};
 use crate::stage::Stage;
 use crate::tape::Tape;
-use crate::usage::cpu_per_minute;
+use crate::usage::{Usage, cpu_per_minute};
 use crate::wire::{self, Call};
 
 const QUIET: Duration = Duration::from_millis(400);
@@ -73,11 +73,15 @@ impl<'a> Fleet<'a> {
         // The first write adds the condition, which the later ones only change.
         stage.burst(conditions(&nodes, false)).await?;
         let (mut floors, mut driver) = (Vec::new(), Vec::new());
+        let server = stage.api_server().await;
+        let before = server.cpu()?;
         for passes in [true, false].into_iter().cycle().take(2 * stage.scale.rounds) {
             let burst = stage.burst(conditions(&nodes, passes)).await?;
             floors.push(burst.took.as_secs_f64());
             driver.push(ms(burst.driver_cpu) / size as f64);
         }
+        let each = ms(server.cpu()?.saturating_sub(before)) / (size * floors.len()) as f64;
+        report.note(format!("{size} nodes: API server CPU for each write of the floor"), each, "ms");
         let floor = median(floors);
         report.note(format!("{size} nodes: the floor"), floor, "s");
         report.note(
@@ -108,6 +112,12 @@ impl<'a> Fleet<'a> {
         shim.ready().await;
         let mut tape = Tape::start(&stage.cluster, QUIET).await?;
         let [mut holds, mut releases, mut costs] = [const { Vec::new() }; 3];
+        let agents: Vec<Usage> = self.agents.iter().map(|agent| Usage(agent.pid())).collect();
+        let spenders = [("API server", &[server][..]), ("agents", &agents), ("shim", &[Usage(shim.pid())])];
+        let spent = || -> Result<Vec<Duration>> {
+            spenders.iter().map(|(_, processes)| processes.iter().map(|usage| usage.cpu()).sum()).collect()
+        };
+        let mut bills = Vec::new();
         for round in 1..=stage.scale.rounds {
             stage.calm().await?;
             let (mut wire, rule) = (stage.wire().await?, objects::continuous_rule(0));
@@ -119,9 +129,11 @@ impl<'a> Fleet<'a> {
             costs.push(ms(server.cpu()?.saturating_sub(before)) / size as f64);
 
             stage.calm().await?;
+            let before = spent()?;
             let start = stage.burst(conditions(nodes, true)).await?.start;
             let release = tape.until(start, nodes, 0).await?;
             self.await_events(events + 2 * size).await;
+            bills.push((before, spent()?));
             eprintln!("  round {round}: held in {hold:.2?}, released in {release:.2?}");
             holds.push(hold.as_secs_f64());
             releases.push(release.as_secs_f64());
@@ -137,6 +149,15 @@ impl<'a> Fleet<'a> {
             median(costs),
             "ms",
         );
+        for (at, (name, _)) in spenders.iter().enumerate() {
+            let each =
+                bills.iter().map(|(before, after)| ms(after[at].saturating_sub(before[at])) / size as f64);
+            report.note(
+                format!("{size} nodes: {name} CPU for each release, with its Event"),
+                median(each),
+                "ms",
+            );
+        }
         report.releases.push(Release { nodes: size, floor: *floor, took: release });
         Ok([hold / floor, release / floor])
     }

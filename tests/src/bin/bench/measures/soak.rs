@@ -82,6 +82,8 @@ fn probes(edit: usize, file: &Path, endpoint: SocketAddr) -> Value {
 
 struct Sample {
     resident: f64,
+    /// The kernel may drop pages of code at any time, which would hide a leak in `resident`.
+    anonymous: f64,
     threads: f64,
     descriptors: f64,
 }
@@ -89,7 +91,12 @@ struct Sample {
 impl Sample {
     fn of(usage: Usage) -> Result<Self> {
         let descriptors = usage.descriptors()?.len() as f64;
-        Ok(Self { resident: usage.resident()?, threads: usage.threads()?, descriptors })
+        Ok(Self {
+            resident: usage.resident()?,
+            anonymous: usage.anonymous()?,
+            threads: usage.threads()?,
+            descriptors,
+        })
     }
 }
 
@@ -98,12 +105,14 @@ impl Sample {
 fn compare(program: &str, samples: &[Sample], report: &mut Report) {
     let fifth = samples.len() / 5;
     let spans = [&samples[fifth..2 * fifth], &samples[samples.len() - fifth..]];
-    let [early, late] = spans.map(|span| median(span.iter().map(|sample| sample.resident)));
+    let [early, late] = spans.map(|span| median(span.iter().map(|sample| sample.anonymous)));
+    let resident = median(spans[1].iter().map(|sample| sample.resident));
     let growth = |of: fn(&Sample) -> f64| {
         let [early, late] = spans.map(|span| span.iter().map(of).fold(f64::INFINITY, f64::min));
         late - early
     };
-    report.note(format!("Soak, {program}: resident at the end"), late, "MiB");
+    report.note(format!("Soak, {program}: resident at the end"), resident, "MiB");
+    report.note(format!("Soak, {program}: of which backed by no file"), late, "MiB");
     report.judge(format!("Soak, {program}: growth of that"), (late / early - 1.0) * 100.0, "%", 3.0);
     report.judge(format!("Soak, {program}: growth of threads"), growth(|s| s.threads), "", 0.0);
     report.judge(format!("Soak, {program}: growth of descriptors"), growth(|s| s.descriptors), "", 0.0);
