@@ -5,7 +5,7 @@ use http::{HeaderValue, header::InvalidHeaderValue};
 use percent_encoding::percent_decode_str;
 use rustls::crypto::{CryptoProvider, ring};
 
-/// rustls would offer P-384 first, which takes both ends of a handshake ten times as long as X25519.
+/// rustls would offer P-384 first, which costs both ends of a handshake far more than X25519 does.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small and already linked")]
 pub fn crypto_provider() -> CryptoProvider {
     use ring::kx_group::{SECP256R1, SECP384R1, X25519};
