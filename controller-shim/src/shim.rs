@@ -16,7 +16,7 @@ use plumbing::{
     Backoff, Failure, FailureKind, Shutdown, Trouble,
     client::Credentials,
     metrics::Activity,
-    request,
+    protobuf, request,
     server::{self, Answer, Route},
     watch,
 };
@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         args,
     };
     let mut nodes =
-        watch(Api::<SlimNode>::all(client), Config::default().page_size(NODES_PER_PAGE), Backoff::default());
+        watch(protobuf::nodes(client), Config::default().page_size(NODES_PER_PAGE), Backoff::default());
     let mut rules = watch(shim.rule_api.clone(), Config::default(), Backoff::default());
     let by_name = Config::default().fields(&format!("metadata.name={TAINTS_CONFIG_MAP}"));
     let mut config_maps = watch(shim.config_map_api.clone(), by_name, Backoff::default());

@@ -7,6 +7,7 @@ mod failure;
 mod heard;
 pub mod logging;
 pub mod metrics;
+pub mod protobuf;
 pub mod security;
 pub mod server;
 mod signals;

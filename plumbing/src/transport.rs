@@ -47,7 +47,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-type Reply = UnsyncBoxBody<Bytes, BoxError>;
+pub(crate) type Reply = UnsyncBoxBody<Bytes, BoxError>;
 
 pub(crate) fn client(config: Config, user_agent: &str) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();

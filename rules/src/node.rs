@@ -63,6 +63,8 @@ impl NodeView {
 }
 
 /// A Node read without its images, managedFields and the rest, which are most of its size.
+///
+/// A field that is added here must also be added to the messages of `plumbing::protobuf`.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Node)]
 pub struct SlimNode {

@@ -11,7 +11,7 @@ use kube::{
     Api, Client,
     api::{DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
-use plumbing::{Failure, FailureKind, request};
+use plumbing::{Failure, FailureKind, protobuf, request};
 use rules::{
     ConditionWrite, NodeView, Rule, SlimNode, StoredRule, TaintWrite,
     slots::{self, RULE_LABEL, Slot},
@@ -82,7 +82,7 @@ fn unless_missing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
 impl Calls {
     pub fn new(client: &Client, namespace: &str) -> Self {
         let leases = Api::namespaced(client.clone(), namespace);
-        Self { nodes: Api::all(client.clone()), rules: Api::all(client.clone()), leases }
+        Self { nodes: protobuf::nodes(client.clone()), rules: Api::all(client.clone()), leases }
     }
 
     pub fn write(&self, node: &NodeView, write: Write) -> Call {

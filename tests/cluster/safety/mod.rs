@@ -6,6 +6,7 @@ mod counts;
 mod faults;
 mod fleet;
 mod outages;
+mod protobuf;
 mod proxy;
 mod rule_fields;
 mod shims;

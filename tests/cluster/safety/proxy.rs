@@ -38,6 +38,8 @@ pub enum Fault {
     Expired,
     /// A watch that ends at once.
     Empty,
+    /// The request is passed on as by a gateway that knows no other encoding.
+    OnlyJson,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,7 @@ pub struct Seen {
     pub method: Method,
     pub path: String,
     pub is_watch: bool,
+    pub accepts: String,
     pub at: Instant,
     pub fault: Option<Fault>,
 }
@@ -152,11 +155,13 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<Reply> {
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> anyhow::Result<Reply> {
+        let accepts = request.headers().get(header::ACCEPT).map(|value| value.to_str().unwrap());
         let mut seen = Seen {
             method: request.method().clone(),
             path: request.uri().path().to_owned(),
             is_watch: request.uri().query().is_some_and(|query| query.contains("watch=true")),
+            accepts: accepts.unwrap_or_default().to_owned(),
             at: Instant::now(),
             fault: None,
         };
@@ -182,6 +187,10 @@ impl Shared {
                 Ok(reply(200, format!("{}\n", json!({"type": "ERROR", "object": status(410)}))))
             }
             Some(Fault::Empty) => Ok(reply(200, "")),
+            Some(Fault::OnlyJson) => {
+                request.headers_mut().insert(header::ACCEPT, "application/json".try_into()?);
+                self.pass_on(request, seen.is_watch).await
+            }
         }
     }
 
