@@ -69,6 +69,10 @@ pub fn set_condition(node: &str, passes: bool) -> Call {
     wire::patch(&format!("/api/v1/nodes/{node}/status?fieldManager=reporter"), &patch)
 }
 
+pub fn set_conditions(nodes: &[String], passes: bool) -> impl Iterator<Item = Call> {
+    nodes.iter().map(move |node| set_condition(node, passes))
+}
+
 /// The least that can move the first signal's taint: no guard, and no record of who owns it.
 pub fn set_taint(node: &str, is_present: bool) -> Call {
     let patch = json!({"spec": {"taints": Vec::from_iter(is_present.then(|| taint(0)))}});

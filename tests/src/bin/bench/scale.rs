@@ -10,6 +10,8 @@ pub struct Scale {
     pub agents: usize,
     pub idle: Duration,
     pub fleets: &'static [usize],
+    /// An API server is slower for its first writes, so this many go before any clock starts.
+    pub warming_writes: usize,
     /// How often each fleet is held and released.
     pub rounds: usize,
     /// How long the API server must have had next to nothing to do before a clock starts.
@@ -32,7 +34,8 @@ impl Scale {
         agents: 25,
         idle: Duration::from_secs(100),
         fleets: &[100, 300, 1000],
-        rounds: 3,
+        warming_writes: 4000,
+        rounds: 5,
         calm: Duration::from_secs(2),
         rest: Duration::from_secs(30),
         heartbeat: Duration::from_secs(300),
@@ -48,6 +51,7 @@ impl Scale {
         agents: 2,
         idle: Duration::from_millis(500),
         fleets: &[2, 4],
+        warming_writes: 1,
         rounds: 1,
         calm: Duration::ZERO,
         rest: Duration::from_millis(200),

@@ -13,8 +13,9 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
+use crate::objects;
 use crate::scale::Scale;
-use crate::usage::{Usage, cpu_per_minute};
+use crate::usage::{Meter, Usage, cpu_per_minute};
 use crate::wire::{Call, Wire};
 
 pub const AGENT: &str = "node-readiness-agent";
@@ -33,7 +34,8 @@ pub struct Stage {
 pub struct Burst {
     pub start: Instant,
     pub took: Duration,
-    pub driver_cpu: Duration,
+    /// Milliseconds for each call.
+    pub driver_cpu_each: f64,
 }
 
 impl Stage {
@@ -43,6 +45,22 @@ impl Stage {
         let options = Cluster::private().api_server_arg("--disable-admission-plugins=TaintNodesByCondition");
         let cluster = if audit { options.audit() } else { options }.try_start().await?;
         Ok(Self { cluster, scale, binaries: binaries.canonicalize()? })
+    }
+
+    /// Another control plane like this one.
+    pub async fn twin(&self) -> Result<Self> {
+        Self::set(&self.binaries, self.scale, false).await
+    }
+
+    /// Creates gated Nodes whose condition fails, and warms the API server by writing to them.
+    pub async fn populate(&self, nodes: &[String]) -> Result<()> {
+        self.burst(nodes.iter().map(|name| objects::create(&objects::node(name, true, 0)))).await?;
+        for _ in 0..self.scale.warming_writes.div_ceil(2 * nodes.len()) {
+            for passes in [true, false] {
+                self.burst(objects::set_conditions(nodes, passes)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Its certificate is made here, so that starting it costs the driver nothing.
@@ -64,10 +82,11 @@ impl Stage {
 
     /// Sends `calls` over 16 connections.
     pub async fn burst(&self, calls: impl IntoIterator<Item = Call>) -> Result<Burst> {
-        let queue = std::sync::Mutex::new(calls.into_iter().collect::<Vec<_>>());
+        let calls = Vec::from_iter(calls);
+        let (count, queue) = (calls.len(), std::sync::Mutex::new(calls));
         let next = || queue.lock().unwrap().pop();
         let wires = try_join_all((0..WRITERS).map(|_| self.wire())).await?;
-        let (before, start) = (Usage::of_driver().cpu()?, Instant::now());
+        let (driver, start) = (Meter::start(vec![Usage::of_driver()])?, Instant::now());
         let drain = async |mut wire: Wire| {
             while let Some(call) = next() {
                 wire.send(call).await?;
@@ -75,11 +94,7 @@ impl Stage {
             anyhow::Ok(())
         };
         try_join_all(wires.into_iter().map(drain)).await?;
-        Ok(Burst {
-            start,
-            took: start.elapsed(),
-            driver_cpu: Usage::of_driver().cpu()?.saturating_sub(before),
-        })
+        Ok(Burst { start, took: start.elapsed(), driver_cpu_each: driver.each(count)? })
     }
 
     /// Waits until the API server has finished what the last step gave it, Events included.

@@ -9,8 +9,10 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use harness::Cluster;
 use http_body_util::BodyExt;
+use plumbing::protobuf::Events;
 use rules::{NodeView, SlimNode};
 use serde::Deserialize;
+use serde_json::Deserializer;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::timeout;
@@ -26,7 +28,7 @@ pub struct Tape {
     /// Of the last event that was parsed.
     revision: String,
     quiet: Duration,
-    unfinished_line: Vec<u8>,
+    events: Events,
     /// By node: how many taints it has, and since when.
     taints: HashMap<String, (usize, Instant)>,
 }
@@ -46,7 +48,7 @@ impl Tape {
             reader: Reader::open(cluster, revision).await?,
             revision: revision.to_owned(),
             quiet,
-            unfinished_line: Vec::new(),
+            events: Events::default(),
             taints: HashMap::new(),
         })
     }
@@ -74,12 +76,9 @@ impl Tape {
             }
         };
         for (arrived, chunk) in backlog {
-            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-                self.unfinished_line.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    let event: Event = serde_json::from_slice(&std::mem::take(&mut self.unfinished_line))?;
-                    self.note(event.object.into(), arrived);
-                }
+            let lines = self.events.feed(&chunk).map_err(anyhow::Error::from_boxed)?;
+            for event in Deserializer::from_slice(&lines).into_iter::<Event>() {
+                self.note(event?.object.into(), arrived);
             }
             // A straggler must get its stamp now, not after the backlog.
             yield_now().await;
@@ -87,7 +86,7 @@ impl Tape {
         // A starved API server drops a watch that falls behind. The events that follow can only be stamped late.
         if has_ended {
             eprintln!("  the API server ended the watch; resuming it");
-            self.unfinished_line.clear();
+            self.events = Events::default();
             self.reader = Reader::open(&self.cluster, &self.revision).await?;
         }
         Ok(())

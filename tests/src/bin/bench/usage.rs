@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::report::ms;
+
 #[derive(Clone, Copy)]
 pub struct Usage(pub u32);
 
@@ -61,6 +63,27 @@ impl Usage {
         let value = value_of(&text, name).with_context(|| format!("process {} has ended", self.0))?;
         Ok(value.trim_end_matches(" kB").parse()?)
     }
+}
+
+/// The processor time that some processes spend from now on.
+pub struct Meter {
+    processes: Vec<Usage>,
+    before: Duration,
+}
+
+impl Meter {
+    pub fn start(processes: Vec<Usage>) -> Result<Self> {
+        Ok(Self { before: total_cpu(&processes)?, processes })
+    }
+
+    /// In milliseconds, for each of the `count` things that they have done.
+    pub fn each(&self, count: usize) -> Result<f64> {
+        Ok(ms(total_cpu(&self.processes)?.saturating_sub(self.before)) / count as f64)
+    }
+}
+
+fn total_cpu(processes: &[Usage]) -> Result<Duration> {
+    processes.iter().map(|process| process.cpu()).sum()
 }
 
 /// The value in a line such as `name : value`.

@@ -1,21 +1,20 @@
 //! Whole fleets: one agent process for each Node, and the shim.
-//!
-//! The floor is one status write to each Node from 16 connections, before anything watches them.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use harness::{Agent, PATIENCE, eventually};
+use harness::{Agent, PATIENCE, Signal, eventually};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::objects::{self, node_names, rule_name, set_condition};
-use crate::report::{Release, Report, median, ms};
+use crate::floor::Floor;
+use crate::objects::{self, node_names, rule_name, set_conditions};
+use crate::report::{Release, Report, median};
 use crate::stage::Stage;
 use crate::tape::Tape;
-use crate::usage::{Usage, cpu_per_minute};
-use crate::wire::{self, Call};
+use crate::usage::{Meter, Usage, cpu_per_minute};
+use crate::wire;
 
 const QUIET: Duration = Duration::from_millis(400);
 const STARTS_AT_ONCE: usize = 20;
@@ -24,7 +23,7 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let (largest, smaller) = stage.scale.fleets.split_last().context("no fleets")?;
     let mut ratios = Vec::new();
     for size in smaller {
-        let mut fleet = Fleet::create(stage, *size, report).await?;
+        let mut fleet = Fleet::create(stage, *size).await?;
         fleet.start().await;
         let [hold, release] = fleet.rounds(report).await?;
         report.note(format!("{size} nodes: new rule to all held, over the floor"), hold, "×");
@@ -34,24 +33,26 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         stage.clear().await?;
     }
 
-    let mut fleet = Fleet::create(stage, *largest, report).await?;
-    let alone = Load::at_rest(stage).await?;
+    let mut fleet = Fleet::create(stage, *largest).await?;
     fleet.start().await;
-    let connected = Load::at_rest(stage).await?;
-    let per_agent = |load: fn(&Load) -> f64| (load(&connected) - load(&alone)) / *largest as f64;
-    report.note("API server, for each resting agent: CPU", per_agent(|load| load.cpu), "ms/min");
-    report.note("API server, for each resting agent: heap and stacks", per_agent(|load| load.memory), "kB");
-
     let [hold, release] = fleet.rounds(report).await?;
     report.judge(format!("{largest} nodes: new rule to all held, over the floor"), hold, "×", 3.0);
     report.judge(format!("{largest} nodes: conditions to all released, over the floor"), release, "×", 3.5);
     report.judge(format!("That ratio, over the one at {} nodes", smaller[0]), release / ratios[0], "×", 1.0);
+
+    // No write comes between the two readings, so the server's cache of changes is the same in both.
+    let connected = Load::at_rest(stage).await?;
+    drop(fleet);
+    let alone = Load::at_rest(stage).await?;
+    let per_agent = |load: fn(&Load) -> f64| (load(&connected) - load(&alone)) / *largest as f64;
+    report.note("API server, for each resting agent: CPU", per_agent(|load| load.cpu), "ms/min");
+    report.note("API server, for each resting agent: heap and stacks", per_agent(|load| load.memory), "kB");
     Ok(())
 }
 
 pub async fn restart(stage: &Stage, report: &mut Report) -> Result<()> {
     let largest = stage.scale.fleets.last().context("no fleets")?;
-    let mut fleet = Fleet::create(stage, *largest, report).await?;
+    let mut fleet = Fleet::create(stage, *largest).await?;
     restart_api_server(stage, "with no agent", report).await?;
     fleet.start().await;
     fleet.restart(report).await
@@ -61,35 +62,14 @@ struct Fleet<'a> {
     stage: &'a Stage,
     nodes: Vec<String>,
     agents: Vec<Agent>,
-    /// In seconds.
-    floor: f64,
 }
 
 impl<'a> Fleet<'a> {
-    async fn create(stage: &'a Stage, size: usize, report: &mut Report) -> Result<Self> {
-        eprintln!("Creating {size} Nodes, and measuring their floor ...");
+    async fn create(stage: &'a Stage, size: usize) -> Result<Self> {
+        eprintln!("Creating {size} Nodes ...");
         let nodes = node_names("worker", size);
-        stage.burst(nodes.iter().map(|name| objects::create(&objects::node(name, true, 0)))).await?;
-        // The first write adds the condition, which the later ones only change.
-        stage.burst(conditions(&nodes, false)).await?;
-        let (mut floors, mut driver) = (Vec::new(), Vec::new());
-        let server = stage.api_server().await;
-        let before = server.cpu()?;
-        for passes in [true, false].into_iter().cycle().take(2 * stage.scale.rounds) {
-            let burst = stage.burst(conditions(&nodes, passes)).await?;
-            floors.push(burst.took.as_secs_f64());
-            driver.push(ms(burst.driver_cpu) / size as f64);
-        }
-        let each = ms(server.cpu()?.saturating_sub(before)) / (size * floors.len()) as f64;
-        report.note(format!("{size} nodes: API server CPU for each write of the floor"), each, "ms");
-        let floor = median(floors);
-        report.note(format!("{size} nodes: the floor"), floor, "s");
-        report.note(
-            format!("{size} nodes: the driver's CPU for each write of the floor"),
-            median(driver),
-            "ms",
-        );
-        Ok(Self { stage, nodes, agents: Vec::new(), floor })
+        stage.populate(&nodes).await?;
+        Ok(Self { stage, nodes, agents: Vec::new() })
     }
 
     async fn start(&mut self) {
@@ -105,43 +85,44 @@ impl<'a> Fleet<'a> {
     }
 
     /// Holds and releases the fleet. Returns both times as ratios to the floor.
-    async fn rounds(&self, report: &mut Report) -> Result<[f64; 2]> {
-        let Self { stage, nodes, floor, .. } = self;
+    async fn rounds(&mut self, report: &mut Report) -> Result<[f64; 2]> {
+        let (stage, nodes) = (self.stage, &self.nodes.clone());
+        let mut floor = Floor::lay(stage, nodes).await?;
         let (size, server) = (nodes.len(), stage.api_server().await);
         let shim = stage.shim().await;
         shim.ready().await;
         let mut tape = Tape::start(&stage.cluster, QUIET).await?;
         let [mut holds, mut releases, mut costs] = [const { Vec::new() }; 3];
         let agents: Vec<Usage> = self.agents.iter().map(|agent| Usage(agent.pid())).collect();
-        let spenders = [("API server", &[server][..]), ("agents", &agents), ("shim", &[Usage(shim.pid())])];
-        let spent = || -> Result<Vec<Duration>> {
-            spenders.iter().map(|(_, processes)| processes.iter().map(|usage| usage.cpu()).sum()).collect()
-        };
-        let mut bills = Vec::new();
+        let mut spenders =
+            [("API server", vec![server]), ("agents", agents), ("shim", vec![Usage(shim.pid())])]
+                .map(|(name, processes)| (name, processes, Vec::new()));
         for round in 1..=stage.scale.rounds {
-            stage.calm().await?;
+            self.sample(&mut floor).await?;
             let (mut wire, rule) = (stage.wire().await?, objects::continuous_rule(0));
             let events = self.events().await;
-            let (before, start) = (server.cpu()?, Instant::now());
+            let (meter, start) = (Meter::start(vec![server])?, Instant::now());
             wire.send(wire::post(harness::RULES, &rule)).await?;
             let hold = tape.until(start, nodes, 1).await?;
             self.await_events(events + size).await;
-            costs.push(ms(server.cpu()?.saturating_sub(before)) / size as f64);
+            costs.push(meter.each(size)?);
 
-            stage.calm().await?;
-            let before = spent()?;
-            let start = stage.burst(conditions(nodes, true)).await?.start;
+            self.sample(&mut floor).await?;
+            let meters = spenders.each_ref().map(|(_, processes, _)| Meter::start(processes.clone()));
+            let start = stage.burst(set_conditions(nodes, true)).await?.start;
             let release = tape.until(start, nodes, 0).await?;
             self.await_events(events + 2 * size).await;
-            bills.push((before, spent()?));
+            for ((.., bills), meter) in spenders.iter_mut().zip(meters) {
+                bills.push(meter?.each(size)?);
+            }
             eprintln!("  round {round}: held in {hold:.2?}, released in {release:.2?}");
             holds.push(hold.as_secs_f64());
             releases.push(release.as_secs_f64());
 
             stage.cluster.delete_rule(&rule_name(0)).await;
-            stage.burst(conditions(nodes, false)).await?;
+            stage.burst(set_conditions(nodes, false)).await?;
         }
-        let (hold, release) = (median(holds), median(releases));
+        let (floor, hold, release) = (floor.report(report), median(holds), median(releases));
         report.note(format!("{size} nodes: new rule to all held"), hold, "s");
         report.note(format!("{size} nodes: conditions to all released"), release, "s");
         report.note(
@@ -149,17 +130,24 @@ impl<'a> Fleet<'a> {
             median(costs),
             "ms",
         );
-        for (at, (name, _)) in spenders.iter().enumerate() {
-            let each =
-                bills.iter().map(|(before, after)| ms(after[at].saturating_sub(before[at])) / size as f64);
+        for (name, _, bills) in spenders {
             report.note(
                 format!("{size} nodes: {name} CPU for each release, with its Event"),
-                median(each),
+                median(bills),
                 "ms",
             );
         }
-        report.releases.push(Release { nodes: size, floor: *floor, took: release });
+        report.releases.push(Release { nodes: size, floor, took: release });
         Ok([hold / floor, release / floor])
+    }
+
+    /// Even at rest, a thousand agents would slow the floor down, so they are stopped for it.
+    async fn sample(&mut self, floor: &mut Floor) -> Result<()> {
+        self.stage.calm().await?;
+        self.agents.iter_mut().for_each(|agent| agent.signal(Signal::STOP));
+        floor.sample().await?;
+        self.agents.iter_mut().for_each(|agent| agent.signal(Signal::CONT));
+        self.stage.calm().await
     }
 
     async fn events(&self) -> usize {
@@ -212,10 +200,6 @@ async fn restart_api_server(stage: &Stage, how: &str, report: &mut Report) -> Re
     Ok(ready)
 }
 
-fn conditions(nodes: &[String], passes: bool) -> Vec<Call> {
-    nodes.iter().map(|node| set_condition(node, passes)).collect()
-}
-
 /// When both of an agent's watches had listed again.
 fn back_in_sync(entries: &[Value]) -> Option<Timestamp> {
     let regained = |message: &str| -> Option<Timestamp> {
@@ -234,6 +218,7 @@ struct Load {
 
 impl Load {
     async fn at_rest(stage: &Stage) -> Result<Self> {
+        stage.calm().await?;
         let mut wire = stage.wire().await?;
         // Twice, because Go's buffer pools survive one collection.
         for _ in 0..2 {
