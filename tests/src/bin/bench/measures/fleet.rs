@@ -34,19 +34,22 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     }
 
     let mut fleet = Fleet::create(stage, *largest).await?;
+    let alone = resting_cpu(stage).await?;
     fleet.start().await;
+    // Before their heartbeats, which come together because they started together.
+    let each = (resting_cpu(stage).await? - alone) / *largest as f64;
+    report.note("API server, for each resting agent: CPU", each, "ms/min");
+
     let [hold, release] = fleet.rounds(report).await?;
     report.judge(format!("{largest} nodes: new rule to all held, over the floor"), hold, "×", 3.0);
     report.judge(format!("{largest} nodes: conditions to all released, over the floor"), release, "×", 3.5);
     report.judge(format!("That ratio, over the one at {} nodes", smaller[0]), release / ratios[0], "×", 1.0);
 
-    // No write comes between the two readings, so the server's cache of changes is the same in both.
-    let connected = Load::at_rest(stage).await?;
+    // Taken this way round, both readings have the same changes in the server's cache.
+    let connected = live_memory(stage).await?;
     drop(fleet);
-    let alone = Load::at_rest(stage).await?;
-    let per_agent = |load: fn(&Load) -> f64| (load(&connected) - load(&alone)) / *largest as f64;
-    report.note("API server, for each resting agent: CPU", per_agent(|load| load.cpu), "ms/min");
-    report.note("API server, for each resting agent: heap and stacks", per_agent(|load| load.memory), "kB");
+    let each = (connected - live_memory(stage).await?) / *largest as f64;
+    report.note("API server, for each resting agent: heap and stacks", each, "kB");
     Ok(())
 }
 
@@ -208,31 +211,30 @@ fn back_in_sync(entries: &[Value]) -> Option<Timestamp> {
     Some(regained("can watch the Node again")?.max(regained("can watch the rules again")?))
 }
 
-/// What the API server uses while nothing changes.
-struct Load {
-    /// Milliseconds a minute.
-    cpu: f64,
-    /// Kilobytes, after a collection.
-    memory: f64,
+/// The API server's, in milliseconds a minute.
+async fn resting_cpu(stage: &Stage) -> Result<f64> {
+    collect_garbage(stage).await?;
+    let [cpu] = cpu_per_minute([stage.api_server().await], stage.scale.rest).await?;
+    Ok(cpu)
 }
 
-impl Load {
-    async fn at_rest(stage: &Stage) -> Result<Self> {
+/// The API server's heap and stacks, in kilobytes.
+async fn live_memory(stage: &Stage) -> Result<f64> {
+    collect_garbage(stage).await?;
+    let page = stage.cluster.client().request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+    let gauge = |name: &str| -> Result<f64> {
+        let value = page.lines().find_map(|line| line.strip_prefix(name));
+        Ok(value.with_context(|| format!("the API server has no metric {name}"))?.trim().parse()?)
+    };
+    Ok((gauge("go_gc_heap_live_bytes")? + gauge("go_memstats_stack_inuse_bytes")?) / 1000.0)
+}
+
+async fn collect_garbage(stage: &Stage) -> Result<()> {
+    let mut wire = stage.wire().await?;
+    // Twice, because Go's buffer pools survive one collection.
+    for _ in 0..2 {
         stage.calm().await?;
-        let mut wire = stage.wire().await?;
-        // Twice, because Go's buffer pools survive one collection.
-        for _ in 0..2 {
-            wire.send(wire::get("/debug/pprof/heap?gc=1")).await?;
-        }
-        let page =
-            stage.cluster.client().request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-        let gauge = |name: &str| -> Result<f64> {
-            let value = page.lines().find_map(|line| line.strip_prefix(name));
-            Ok(value.with_context(|| format!("the API server has no metric {name}"))?.trim().parse()?)
-        };
-        let memory = (gauge("go_gc_heap_live_bytes")? + gauge("go_memstats_stack_inuse_bytes")?) / 1000.0;
-        stage.calm().await?;
-        let [cpu] = cpu_per_minute([stage.api_server().await], stage.scale.rest).await?;
-        Ok(Self { cpu, memory })
+        wire.send(wire::get("/debug/pprof/heap?gc=1")).await?;
     }
+    stage.calm().await
 }
