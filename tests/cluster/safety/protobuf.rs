@@ -28,7 +28,7 @@ fn both_ways(cluster: &Cluster) -> [Api<SlimNode>; 2] {
 }
 
 fn by_name(scene: &Scene) -> WatchParams {
-    WatchParams::default().fields(&format!("metadata.name={}", scene.name))
+    WatchParams::default().fields(&format!("metadata.name={}", scene.name)).timeout(60)
 }
 
 #[tokio::test]
