@@ -22,7 +22,7 @@ use tower::{BoxError, service_fn};
 use crate::transport::Reply;
 
 /// A gateway in front of the API server may know only JSON.
-const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
+pub const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
 pub fn nodes(client: Client) -> Api<SlimNode> {

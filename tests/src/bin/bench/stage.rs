@@ -101,7 +101,7 @@ impl Stage {
     pub async fn calm(&self) -> Result<()> {
         let (start, server, window) = (Instant::now(), self.api_server().await, self.scale.calm);
         while !window.is_zero() && start.elapsed() < PATIENCE {
-            if cpu_per_minute([server], window).await?[0] < CALM {
+            if cpu_per_minute(server, window).await? < CALM {
                 break;
             }
         }

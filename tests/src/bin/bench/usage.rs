@@ -92,13 +92,9 @@ pub fn value_of<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
 }
 
-/// The processor time that each of `processes` takes in a minute, in milliseconds, as seen over `window`.
-pub async fn cpu_per_minute<const N: usize>(processes: [Usage; N], window: Duration) -> Result<[f64; N]> {
-    let before = processes.iter().map(|process| process.cpu()).collect::<Result<Vec<_>>>()?;
+/// The processor time that `process` takes in a minute, in milliseconds, as seen over `window`.
+pub async fn cpu_per_minute(process: Usage, window: Duration) -> Result<f64> {
+    let meter = Meter::start(vec![process])?;
     tokio::time::sleep(window).await;
-    let mut rates = [0.0; N];
-    for ((rate, process), before) in rates.iter_mut().zip(processes).zip(before) {
-        *rate = process.cpu()?.saturating_sub(before).div_duration_f64(window) * 60_000.0;
-    }
-    Ok(rates)
+    Ok(meter.each(1)? / window.as_secs_f64() * 60.0)
 }

@@ -12,7 +12,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use plumbing::protobuf::MEDIA_TYPE;
+use plumbing::protobuf::PROTOBUF_OR_JSON;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -37,7 +37,7 @@ pub fn patch(path: &str, body: &Value) -> Call {
 /// Asks for protobuf where there is any, as Kubernetes' own components do: it costs the API server least.
 fn call(method: Method, path: &str, content_type: &str, body: String) -> Call {
     let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
-    let request = request.header(header::ACCEPT, format!("{MEDIA_TYPE}, application/json"));
+    let request = request.header(header::ACCEPT, PROTOBUF_OR_JSON);
     request.header(header::CONTENT_TYPE, content_type).body(body.into()).unwrap()
 }
 

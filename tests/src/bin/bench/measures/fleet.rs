@@ -214,8 +214,7 @@ fn back_in_sync(entries: &[Value]) -> Option<Timestamp> {
 /// The API server's, in milliseconds a minute.
 async fn resting_cpu(stage: &Stage) -> Result<f64> {
     collect_garbage(stage).await?;
-    let [cpu] = cpu_per_minute([stage.api_server().await], stage.scale.rest).await?;
-    Ok(cpu)
+    cpu_per_minute(stage.api_server().await, stage.scale.rest).await
 }
 
 /// The API server's heap and stacks, in kilobytes.

@@ -28,7 +28,7 @@ pub async fn steady(stage: &Stage, report: &mut Report) -> Result<()> {
     harness::eventually("four Events", events, |count| *count >= 4).await;
 
     let since = Timestamp::now();
-    let [cpu] = cpu_per_minute([usage], window).await?;
+    let cpu = cpu_per_minute(usage, window).await?;
     let mut requests = stage.cluster.requests_by(&agent.identity);
     requests.retain(|request| request.received >= since);
     let count = |is_one: fn(&AuditEntry) -> bool| requests.iter().filter(|r| is_one(r)).count() as f64;
@@ -62,7 +62,7 @@ pub async fn scaling(stage: &Stage, report: &mut Report) -> Result<()> {
         }
         let usage = Usage(last.as_ref().unwrap().pid());
         stage.calm().await?;
-        let [cpu] = cpu_per_minute([usage], stage.scale.rest).await?;
+        let cpu = cpu_per_minute(usage, stage.scale.rest).await?;
         let cost = [
             ("start to release", median(times), "ms"),
             ("CPU", cpu, "ms/min"),

@@ -44,7 +44,7 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         let limit = harness::PATIENCE * rules as u32;
         eventually_within(limit, "a rule's status", matched, |matched| *matched == size).await;
     }
-    let [cpu] = cpu_per_minute([usage], stage.scale.rest).await?;
+    let cpu = cpu_per_minute(usage, stage.scale.rest).await?;
     shim.get("/metrics").await;
 
     eprintln!("Restarting the API server, so that the shim lists everything again ...");
