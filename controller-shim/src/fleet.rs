@@ -83,6 +83,8 @@ pub struct Tracked {
     pub stored: RuleStatus,
     /// Since when each node's taint has disagreed with the rule.
     pub disagreeing: BTreeMap<String, Instant>,
+    /// Rules take turns by this, so that one whose status is refused holds up no other.
+    pub tried_at: Option<Instant>,
     pub written_at: Option<Instant>,
 }
 
@@ -96,6 +98,7 @@ impl Tracked {
             finalizers: metadata.finalizers.unwrap_or_default(),
             tolerated: taint.filter(|_| !rule.terminating && spec["dryRun"] != true),
             stored: status,
+            tried_at: last.as_ref().and_then(|last| last.tried_at),
             written_at: last.as_ref().and_then(|last| last.written_at),
             disagreeing: last.map(|last| last.disagreeing).unwrap_or_default(),
             rule,

@@ -6,6 +6,7 @@
 mod config_map;
 mod fleet;
 mod metrics;
+mod pace;
 mod packed;
 mod shim;
 mod status;

@@ -32,16 +32,13 @@ use crate::{
     Args, PROGRAM, config_map,
     fleet::{Mirror, Tracked, WholeRule},
     metrics::{self, Reading},
+    pace::Pace,
     packed::{Dictionary, PackedNode},
     status::{Census, Evaluation},
 };
 
-/// Each status write reaches every agent. A pass makes one at most, and passes are this far apart for
-/// each node in the fleet: 10 s at 5,000 nodes.
-const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-/// Between two writes to one rule; also between passes when only time has moved.
-const SECOND: Duration = Duration::from_secs(1);
+/// Between passes when only time has moved.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// A smaller page keeps the first list of a large fleet from setting the peak of memory.
 const NODES_PER_PAGE: u32 = 100;
 
@@ -107,7 +104,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
             }
             () = sleep_until(due.into()) => {
                 let pause = shim.pass().await;
-                (earliest, due) = (Instant::now() + pause, Instant::now() + pause.max(SECOND));
+                (earliest, due) = (Instant::now() + pause, Instant::now() + pause.max(IDLE_PAUSE));
                 continue;
             }
         }
@@ -139,11 +136,11 @@ impl Shim {
 
     /// Returns how long to leave before the next one.
     async fn pass(&mut self) -> Duration {
-        let fleet = u32::try_from(self.nodes.items.len()).unwrap_or(u32::MAX);
-        let pause = PAUSE_PER_NODE.saturating_mul(fleet).max(SHORTEST_PAUSE);
+        let pace = Pace::of_fleet(self.nodes.items.len());
+        let pause = pace.between_passes();
         self.dictionary.sweep();
         let results =
-            [self.keep_config_map().await, self.free_terminating_rules().await, self.keep_status().await];
+            [self.keep_config_map().await, self.free_terminating_rules().await, self.keep_status(pace).await];
         // After a conflict the watch brings what got in first.
         let is_race =
             |failure: &Failure| matches!(failure.kind, FailureKind::Conflict | FailureKind::NotFound);
@@ -185,7 +182,7 @@ impl Shim {
     }
 
     /// Evaluates every rule, and writes the outdated status that has waited longest.
-    async fn keep_status(&mut self) -> Result<(), Failure> {
+    async fn keep_status(&mut self, pace: Pace) -> Result<(), Failure> {
         if !self.nodes.is_current || !self.rules.is_current {
             return Ok(());
         }
@@ -207,9 +204,9 @@ impl Shim {
             let (tracked, Evaluation { status, tally, faults }) = census.finish();
             self.activity.evaluated(&tracked.rule, took);
             self.readings.push(Reading { rule: tracked.rule.clone(), tally, faults, at: now });
-            let is_due =
-                status != tracked.stored && tracked.written_at.is_none_or(|at| at.elapsed() >= SECOND);
-            if is_due && next.as_ref().is_none_or(|(first, _)| tracked.written_at < first.written_at) {
+            let rest = pace.between_writes(status.observed_generation != tracked.stored.observed_generation);
+            let is_due = status != tracked.stored && tracked.written_at.is_none_or(|at| at.elapsed() >= rest);
+            if is_due && next.as_ref().is_none_or(|(first, _)| tracked.tried_at < first.tried_at) {
                 next = Some((tracked, status));
             }
         }
@@ -220,8 +217,8 @@ impl Shim {
             json!({"metadata": {"resourceVersion": tracked.resource_version}, "status": whole(&status)});
         let written =
             request(self.rule_api.patch_status(&tracked.rule.name, &params(), &Patch::Merge(patch))).await;
-        tracked.written_at = Some(Instant::now());
-        written.map(|_| tracked.stored = status)
+        tracked.tried_at = Some(Instant::now());
+        written.map(|_| (tracked.stored, tracked.written_at) = (status, tracked.tried_at))
     }
 }
 

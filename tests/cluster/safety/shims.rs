@@ -1,11 +1,17 @@
-//! The shim's account of waiting rules, and what comes of none or two.
+//! The shim's account of waiting rules, its pace, and what comes of none or two.
 
-use harness::{Daemon, Signal, eventually_eq};
+use std::time::Duration;
+
+use harness::{Daemon, Signal, eventually_eq, rule};
+use http::Method;
 use serde_json::json;
 
-use super::NO_SETTLING;
+use super::{
+    NO_SETTLING,
+    proxy::{Fault, Proxy, Seen},
+};
 use crate::{
-    promises::Scene,
+    promises::{CONDITION, Scene},
     shim::{condition, empty_cluster, passes, summary_becomes},
 };
 
@@ -69,4 +75,29 @@ async fn a_killed_shim_costs_only_status_and_two_shims_do_not_fight() {
     assert_eq!(writes().await, settled);
     eventually_eq("the taint's history", async || scene.taint_history().await, [false, true, false, true])
         .await;
+}
+
+#[tokio::test]
+async fn in_a_larger_fleet_a_rule_rests_after_a_write_but_not_after_a_failure() {
+    let (cluster, _turn) = empty_cluster().await;
+    for index in 0..300 {
+        cluster.create_node(&format!("n-{index}"), &[], &[]).await;
+    }
+    cluster.create_rule(rule("paced", CONDITION, json!({}))).await;
+    let writes_status = |seen: &Seen| seen.method == Method::PATCH;
+    let proxy = Proxy::start(&cluster, cluster.shim_identity().await).await;
+    let shim = cluster.shim().identity(proxy.identity.clone()).start().await;
+    summary_becomes(&cluster, "paced", [0; 5]).await;
+    cluster.set_label("n-0", "test", Some("paced")).await;
+    summary_becomes(&cluster, "paced", [1, 0, 1, 0, 1]).await;
+    let writes = proxy.seen(writes_status);
+    assert!(writes[1].at - writes[0].at >= Duration::from_secs(3), "{writes:?}");
+
+    proxy.inject(Fault::Status(500), writes_status);
+    cluster.delete_node("n-0").await;
+    proxy.spoiled(3, writes_status).await;
+    // A pass that let the rule rest would look like a recovery.
+    assert_eq!(shim.log().matches("write to the API server").count(), 1, "{}", shim.log());
+    proxy.heal();
+    summary_becomes(&cluster, "paced", [0; 5]).await;
 }

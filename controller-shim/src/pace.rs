@@ -1,0 +1,55 @@
+//! How often status may be written. Each write reaches every agent, so its cost grows with the fleet.
+
+use std::time::Duration;
+
+/// A pass makes one write at most, and passes are this far apart for each node: 10 s at 5,000 nodes.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// While a fleet moves, a rule's counts are outdated as soon as they are written, and writing them at every
+/// pass would take the API server's time from the taints.
+const REST_PER_NODE: Duration = Duration::from_millis(10);
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    nodes: u32,
+}
+
+impl Pace {
+    pub fn of_fleet(nodes: usize) -> Self {
+        Self { nodes: u32::try_from(nodes).unwrap_or(u32::MAX) }
+    }
+
+    pub fn between_passes(self) -> Duration {
+        PAUSE_PER_NODE.saturating_mul(self.nodes).max(SHORTEST_PAUSE)
+    }
+
+    /// Of one rule. Whoever has edited it is waiting to see the effect.
+    pub fn between_writes(self, is_edited: bool) -> Duration {
+        match is_edited {
+            true => SHORTEST_REST,
+            false => REST_PER_NODE.saturating_mul(self.nodes).clamp(SHORTEST_REST, LONGEST_REST),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn milliseconds(wait: impl Fn(Pace) -> Duration) -> [u128; 5] {
+        [0, 100, 300, 1000, 5000].map(|nodes| wait(Pace::of_fleet(nodes)).as_millis())
+    }
+
+    #[test]
+    fn writes_slow_down_with_the_fleet_to_one_in_ten_seconds() {
+        assert_eq!(milliseconds(Pace::between_passes), [50, 200, 600, 2000, 10_000]);
+        assert_eq!(milliseconds(|pace| pace.between_writes(false)), [1000, 1000, 3000, 10_000, 10_000]);
+    }
+
+    #[test]
+    fn an_edited_rule_waits_no_longer_in_a_large_fleet() {
+        assert_eq!(milliseconds(|pace| pace.between_writes(true)), [1000; 5]);
+    }
+}
