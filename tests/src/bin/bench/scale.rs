@@ -9,11 +9,12 @@ pub struct Scale {
     /// Samples that need an agent each: after an idle spell, and from process start.
     pub agents: usize,
     pub idle: Duration,
-    pub fleets: &'static [usize],
+    /// From the smallest to the largest.
+    pub fleets: &'static [FleetSize],
     /// An API server is slower for its first writes, so this many go before any clock starts.
     pub warming_writes: usize,
-    /// How often each fleet is held and released.
-    pub rounds: usize,
+    /// How often an agent with many rules is started.
+    pub starts: usize,
     /// How long the API server must have had next to nothing to do before a clock starts.
     pub calm: Duration,
     /// How long a process at rest is watched for its use of the processor.
@@ -28,14 +29,25 @@ pub struct Scale {
     pub soak: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub struct FleetSize {
+    pub nodes: usize,
+    /// How often it is held and released. A short round varies more, so a small fleet needs more of them.
+    pub rounds: usize,
+}
+
 impl Scale {
     pub const FULL: Self = Self {
         flips: 200,
         agents: 25,
         idle: Duration::from_secs(100),
-        fleets: &[100, 300, 1000],
+        fleets: &[
+            FleetSize { nodes: 100, rounds: 15 },
+            FleetSize { nodes: 300, rounds: 7 },
+            FleetSize { nodes: 1000, rounds: 7 },
+        ],
         warming_writes: 4000,
-        rounds: 5,
+        starts: 5,
         calm: Duration::from_secs(2),
         rest: Duration::from_secs(30),
         heartbeat: Duration::from_secs(300),
@@ -50,9 +62,9 @@ impl Scale {
         flips: 4,
         agents: 2,
         idle: Duration::from_millis(500),
-        fleets: &[2, 4],
+        fleets: &[FleetSize { nodes: 2, rounds: 1 }, FleetSize { nodes: 4, rounds: 1 }],
         warming_writes: 1,
-        rounds: 1,
+        starts: 1,
         calm: Duration::ZERO,
         rest: Duration::from_millis(200),
         heartbeat: Duration::from_secs(2),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use harness::{Agent, PATIENCE, Signal, eventually};
+use harness::{Agent, PATIENCE, Signal};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use crate::floor::Floor;
 use crate::objects::{self, node_names, rule_name, set_conditions};
 use crate::report::{Release, Report, median};
+use crate::scale::FleetSize;
 use crate::stage::Stage;
 use crate::tape::Tape;
 use crate::usage::{Meter, Usage, cpu_per_minute};
@@ -20,12 +21,13 @@ const QUIET: Duration = Duration::from_millis(400);
 const STARTS_AT_ONCE: usize = 20;
 
 pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let (largest, smaller) = stage.scale.fleets.split_last().context("no fleets")?;
+    let (&FleetSize { nodes: largest, rounds }, smaller) =
+        stage.scale.fleets.split_last().context("no fleets")?;
     let mut ratios = Vec::new();
-    for size in smaller {
-        let mut fleet = Fleet::create(stage, *size).await?;
+    for &FleetSize { nodes: size, rounds } in smaller {
+        let mut fleet = Fleet::create(stage, size).await?;
         fleet.start().await;
-        let [hold, release] = fleet.rounds(report).await?;
+        let [hold, release] = fleet.rounds(rounds, report).await?;
         report.note(format!("{size} nodes: new rule to all held, over the floor"), hold, "×");
         report.note(format!("{size} nodes: conditions to all released, over the floor"), release, "×");
         ratios.push(release);
@@ -33,29 +35,34 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         stage.clear().await?;
     }
 
-    let mut fleet = Fleet::create(stage, *largest).await?;
+    let mut fleet = Fleet::create(stage, largest).await?;
     let alone = resting_cpu(stage).await?;
     fleet.start().await;
     // Before their heartbeats, which come together because they started together.
-    let each = (resting_cpu(stage).await? - alone) / *largest as f64;
+    let each = (resting_cpu(stage).await? - alone) / largest as f64;
     report.note("API server, for each resting agent: CPU", each, "ms/min");
 
-    let [hold, release] = fleet.rounds(report).await?;
+    let [hold, release] = fleet.rounds(rounds, report).await?;
     report.judge(format!("{largest} nodes: new rule to all held, over the floor"), hold, "×", 3.0);
     report.judge(format!("{largest} nodes: conditions to all released, over the floor"), release, "×", 3.5);
-    report.judge(format!("That ratio, over the one at {} nodes", smaller[0]), release / ratios[0], "×", 1.0);
+    report.judge(
+        format!("That ratio, over the one at {} nodes", smaller[0].nodes),
+        release / ratios[0],
+        "×",
+        1.0,
+    );
 
     // Taken this way round, both readings have the same changes in the server's cache.
     let connected = live_memory(stage).await?;
     drop(fleet);
-    let each = (connected - live_memory(stage).await?) / *largest as f64;
+    let each = (connected - live_memory(stage).await?) / largest as f64;
     report.note("API server, for each resting agent: heap and stacks", each, "kB");
     Ok(())
 }
 
 pub async fn restart(stage: &Stage, report: &mut Report) -> Result<()> {
     let largest = stage.scale.fleets.last().context("no fleets")?;
-    let mut fleet = Fleet::create(stage, *largest).await?;
+    let mut fleet = Fleet::create(stage, largest.nodes).await?;
     restart_api_server(stage, "with no agent", report).await?;
     fleet.start().await;
     fleet.restart(report).await
@@ -88,7 +95,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Holds and releases the fleet. Returns both times as ratios to the floor.
-    async fn rounds(&mut self, report: &mut Report) -> Result<[f64; 2]> {
+    async fn rounds(&mut self, count: usize, report: &mut Report) -> Result<[f64; 2]> {
         let (stage, nodes) = (self.stage, &self.nodes.clone());
         let mut floor = Floor::lay(stage, nodes).await?;
         let (size, server) = (nodes.len(), stage.api_server().await);
@@ -100,21 +107,21 @@ impl<'a> Fleet<'a> {
         let mut spenders =
             [("API server", vec![server]), ("agents", agents), ("shim", vec![Usage(shim.pid())])]
                 .map(|(name, processes)| (name, processes, Vec::new()));
-        for round in 1..=stage.scale.rounds {
+        for round in 1..=count {
             self.sample(&mut floor).await?;
             let (mut wire, rule) = (stage.wire().await?, objects::continuous_rule(0));
-            let events = self.events().await;
+            let events = stage.events().await;
             let (meter, start) = (Meter::start(vec![server])?, Instant::now());
             wire.send(wire::post(harness::RULES, &rule)).await?;
             let hold = tape.until(start, nodes, 1).await?;
-            self.await_events(events + size).await;
+            stage.await_events(events + size).await;
             costs.push(meter.each(size)?);
 
             self.sample(&mut floor).await?;
             let meters = spenders.each_ref().map(|(_, processes, _)| Meter::start(processes.clone()));
             let start = stage.burst(set_conditions(nodes, true)).await?.start;
             let release = tape.until(start, nodes, 0).await?;
-            self.await_events(events + 2 * size).await;
+            stage.await_events(events + 2 * size).await;
             for ((.., bills), meter) in spenders.iter_mut().zip(meters) {
                 bills.push(meter?.each(size)?);
             }
@@ -153,23 +160,12 @@ impl<'a> Fleet<'a> {
         self.stage.calm().await
     }
 
-    async fn events(&self) -> usize {
-        let page = self.stage.cluster.rest().get("/api/v1/namespaces/default/events?limit=1").await.unwrap();
-        let remaining = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default() as usize;
-        remaining + page["items"].as_array().map_or(0, Vec::len)
-    }
-
-    /// Events follow their decisions at a distance. None may be lost, or fall into the next measurement.
-    async fn await_events(&self, wanted: usize) {
-        eventually(&format!("{wanted} Events"), async || self.events().await, |count| *count >= wanted).await;
-    }
-
     /// The agents' own logs say when they were back: polling a thousand of them would delay them.
     async fn restart(&self, report: &mut Report) -> Result<()> {
         let Self { stage, agents, .. } = self;
-        let events = self.events().await;
+        let events = stage.events().await;
         stage.cluster.create_rule(objects::continuous_rule(0)).await;
-        self.await_events(events + agents.len()).await;
+        stage.await_events(events + agents.len()).await;
         stage.calm().await?;
         let ready = restart_api_server(stage, "under the fleet", report).await?;
 

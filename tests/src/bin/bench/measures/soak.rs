@@ -47,10 +47,10 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
             samples.push(Sample::of(Usage(daemon.pid()))?);
         }
         if beat % 75 == 74 {
+            let (time, [agent, shim]) = (BEAT * (beat as u32 + 1), [&of_agent[beat], &of_shim[beat]]);
             eprintln!(
-                "  after {:?}: the agent has {:.2} MiB",
-                BEAT * (beat as u32 + 1),
-                of_agent[beat].resident
+                "  after {time:?}, backed by no file: {:.3} MiB in the agent, {:.3} in the shim",
+                agent.anonymous, shim.anonymous
             );
         }
     }
