@@ -7,7 +7,7 @@ const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// While a fleet moves, a rule's counts are outdated as soon as they are written, and writing them at every
 /// pass would take the API server's time from the taints.
-const REST_PER_NODE: Duration = Duration::from_millis(10);
+const PASSES_OF_REST: u32 = 5;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
@@ -27,10 +27,9 @@ impl Pace {
 
     /// Of one rule. Whoever has edited it is waiting to see the effect.
     pub fn between_writes(self, is_edited: bool) -> Duration {
-        match is_edited {
-            true => SHORTEST_REST,
-            false => REST_PER_NODE.saturating_mul(self.nodes).clamp(SHORTEST_REST, LONGEST_REST),
-        }
+        // In whole passes, because a rest that ends between two lasts until the second.
+        let rests = (1..=PASSES_OF_REST).map(|passes| self.between_passes().saturating_mul(passes));
+        rests.filter(|rest| !is_edited && *rest <= LONGEST_REST).fold(SHORTEST_REST, Duration::max)
     }
 }
 
@@ -46,6 +45,14 @@ mod tests {
     fn writes_slow_down_with_the_fleet_to_one_in_ten_seconds() {
         assert_eq!(milliseconds(Pace::between_passes), [50, 200, 600, 2000, 10_000]);
         assert_eq!(milliseconds(|pace| pace.between_writes(false)), [1000, 1000, 3000, 10_000, 10_000]);
+    }
+
+    #[test]
+    fn up_to_5000_nodes_the_first_pass_after_a_rest_comes_within_ten_seconds() {
+        for pace in (0..=5000).map(Pace::of_fleet) {
+            let (pause, rest) = (pace.between_passes().as_millis(), pace.between_writes(false).as_millis());
+            assert!(rest.next_multiple_of(pause) <= 10_000, "{} nodes", pace.nodes);
+        }
     }
 
     #[test]

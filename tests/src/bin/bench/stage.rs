@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use harness::{Agent, Cluster, Daemon, Launch, PATIENCE, RULES, eventually};
+use harness::{Agent, Cluster, Daemon, Launch, PATIENCE, RULES};
 use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -97,18 +97,7 @@ impl Stage {
         Ok(Burst { start, took: start.elapsed(), driver_cpu_each: driver.each(count)? })
     }
 
-    pub async fn events(&self) -> usize {
-        let page = self.cluster.rest().get("/api/v1/namespaces/default/events?limit=1").await.unwrap();
-        let remaining = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default() as usize;
-        remaining + page["items"].as_array().map_or(0, Vec::len)
-    }
-
-    /// Events follow their decisions at a distance. None may be lost, or fall into the next measurement.
-    pub async fn await_events(&self, wanted: usize) {
-        eventually(&format!("{wanted} Events"), async || self.events().await, |count| *count >= wanted).await;
-    }
-
-    /// Waits until the API server has finished what the last step gave it.
+    /// Waits until the API server has finished what the last step gave it, Events included.
     pub async fn calm(&self) -> Result<()> {
         let (start, server, window) = (Instant::now(), self.api_server().await, self.scale.calm);
         while !window.is_zero() && start.elapsed() < PATIENCE {

@@ -22,6 +22,10 @@ pub async fn steady(stage: &Stage, report: &mut Report) -> Result<()> {
     let (agent, _) = release(stage, "steady", 4, healthy_endpoint().await?).await?;
     let usage = Usage(agent.pid());
     agent.get("/metrics").await;
+    // The Events of the release are not part of being steady.
+    let events =
+        async || stage.cluster.requests_by(&agent.identity).iter().filter(|r| r.resource == "events").count();
+    harness::eventually("four Events", events, |count| *count >= 4).await;
 
     let since = Timestamp::now();
     let cpu = cpu_per_minute(usage, window).await?;
@@ -49,7 +53,7 @@ pub async fn scaling(stage: &Stage, report: &mut Report) -> Result<()> {
         stage.clear().await?;
         create_rules(stage, load).await;
         let (mut times, mut last) = (Vec::new(), None);
-        for round in 0..stage.scale.starts {
+        for round in 0..stage.scale.rounds {
             drop(last.take());
             stage.calm().await?;
             let (agent, took) = release(stage, &format!("loaded-{round}"), load, endpoint).await?;
@@ -82,7 +86,6 @@ async fn create_rules(stage: &Stage, count: usize) {
 }
 
 /// Starts an agent on a Node that has registered with every signal's taint, and times its release.
-/// Returns once the Events of that have been sent.
 async fn release(
     stage: &Stage,
     group: &str,
@@ -94,10 +97,7 @@ async fn release(
     let mut tape = Tape::start(&stage.cluster, QUIET).await?;
     let heartbeat = format!("--heartbeat={}s", stage.scale.heartbeat.as_secs());
     let launch = stage.agent(&node[0]).probes(http_probes(signals, endpoint)).args([heartbeat]);
-    let events = stage.events().await;
     let start = Instant::now();
     let agent = launch.spawn().await;
-    let took = tape.until(start, &node, 0).await?;
-    stage.await_events(events + signals).await;
-    Ok((agent, took))
+    Ok((agent, tape.until(start, &node, 0).await?))
 }
