@@ -17,6 +17,8 @@ pub struct Scale {
     pub starts: usize,
     /// How long the API server must have had next to nothing to do before a clock starts.
     pub calm: Duration,
+    /// An agent is not at rest before the Events of its last decisions are out.
+    pub event_lag: Duration,
     /// How long a process at rest is watched for its use of the processor.
     pub rest: Duration,
     pub heartbeat: Duration,
@@ -49,6 +51,7 @@ impl Scale {
         warming_writes: 4000,
         starts: 5,
         calm: Duration::from_secs(2),
+        event_lag: Duration::from_secs(11),
         rest: Duration::from_secs(30),
         heartbeat: Duration::from_secs(300),
         steady: Duration::from_secs(340),
@@ -66,6 +69,7 @@ impl Scale {
         warming_writes: 1,
         starts: 1,
         calm: Duration::ZERO,
+        event_lag: Duration::ZERO,
         rest: Duration::from_millis(200),
         heartbeat: Duration::from_secs(2),
         steady: Duration::from_millis(2500),

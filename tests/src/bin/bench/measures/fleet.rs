@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use harness::{Agent, PATIENCE, Signal};
+use harness::{Agent, PATIENCE, Signal, eventually};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -110,21 +110,21 @@ impl<'a> Fleet<'a> {
         for round in 1..=count {
             self.sample(&mut floor).await?;
             let (mut wire, rule) = (stage.wire().await?, objects::continuous_rule(0));
-            let events = stage.events().await;
+            let events = self.events().await;
             let (meter, start) = (Meter::start(vec![server])?, Instant::now());
             wire.send(wire::post(harness::RULES, &rule)).await?;
             let hold = tape.until(start, nodes, 1).await?;
-            stage.await_events(events + size).await;
+            self.await_events(events + size).await;
             costs.push(meter.each(size)?);
 
             self.sample(&mut floor).await?;
             let meters = spenders.each_ref().map(|(_, processes, _)| Meter::start(processes.clone()));
             let start = stage.burst(set_conditions(nodes, true)).await?.start;
             let release = tape.until(start, nodes, 0).await?;
-            stage.await_events(events + 2 * size).await;
             for ((.., bills), meter) in spenders.iter_mut().zip(meters) {
                 bills.push(meter?.each(size)?);
             }
+            self.await_events(events + 2 * size).await;
             eprintln!("  round {round}: held in {hold:.2?}, released in {release:.2?}");
             holds.push(hold.as_secs_f64());
             releases.push(release.as_secs_f64());
@@ -142,7 +142,7 @@ impl<'a> Fleet<'a> {
         );
         for (name, _, bills) in spenders {
             report.note(
-                format!("{size} nodes: {name} CPU for each release, with its Event"),
+                format!("{size} nodes: {name} CPU for each release, until the last"),
                 median(bills),
                 "ms",
             );
@@ -160,12 +160,23 @@ impl<'a> Fleet<'a> {
         self.stage.calm().await
     }
 
+    async fn events(&self) -> usize {
+        let page = self.stage.cluster.rest().get("/api/v1/namespaces/default/events?limit=1").await.unwrap();
+        let remaining = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default() as usize;
+        remaining + page["items"].as_array().map_or(0, Vec::len)
+    }
+
+    /// Events follow their decisions at a distance. None may be lost, or fall into the next measurement.
+    async fn await_events(&self, wanted: usize) {
+        eventually(&format!("{wanted} Events"), async || self.events().await, |count| *count >= wanted).await;
+    }
+
     /// The agents' own logs say when they were back: polling a thousand of them would delay them.
     async fn restart(&self, report: &mut Report) -> Result<()> {
         let Self { stage, agents, .. } = self;
-        let events = stage.events().await;
+        let events = self.events().await;
         stage.cluster.create_rule(objects::continuous_rule(0)).await;
-        stage.await_events(events + agents.len()).await;
+        self.await_events(events + agents.len()).await;
         stage.calm().await?;
         let ready = restart_api_server(stage, "under the fleet", report).await?;
 

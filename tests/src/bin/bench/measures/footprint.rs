@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use harness::{Agent, AuditEntry};
 use jiff::Timestamp;
+use tokio::time::sleep;
 
 use crate::objects::{self, http_probes, node_names};
 use crate::report::{Report, median, ms};
@@ -22,10 +23,7 @@ pub async fn steady(stage: &Stage, report: &mut Report) -> Result<()> {
     let (agent, _) = release(stage, "steady", 4, healthy_endpoint().await?).await?;
     let usage = Usage(agent.pid());
     agent.get("/metrics").await;
-    // The Events of the release are not part of being steady.
-    let events =
-        async || stage.cluster.requests_by(&agent.identity).iter().filter(|r| r.resource == "events").count();
-    harness::eventually("four Events", events, |count| *count >= 4).await;
+    sleep(stage.scale.event_lag).await;
 
     let since = Timestamp::now();
     let cpu = cpu_per_minute(usage, window).await?;
@@ -53,7 +51,7 @@ pub async fn scaling(stage: &Stage, report: &mut Report) -> Result<()> {
         stage.clear().await?;
         create_rules(stage, load).await;
         let (mut times, mut last) = (Vec::new(), None);
-        for round in 0..stage.scale.rounds {
+        for round in 0..stage.scale.starts {
             drop(last.take());
             stage.calm().await?;
             let (agent, took) = release(stage, &format!("loaded-{round}"), load, endpoint).await?;
@@ -61,7 +59,7 @@ pub async fn scaling(stage: &Stage, report: &mut Report) -> Result<()> {
             last = Some(agent);
         }
         let usage = Usage(last.as_ref().unwrap().pid());
-        stage.calm().await?;
+        sleep(stage.scale.event_lag).await;
         let cpu = cpu_per_minute(usage, stage.scale.rest).await?;
         let cost = [
             ("start to release", median(times), "ms"),
