@@ -27,9 +27,12 @@ impl Pace {
 
     /// Of one rule. Whoever has edited it is waiting to see the effect.
     pub fn between_writes(self, is_edited: bool) -> Duration {
+        if is_edited {
+            return SHORTEST_REST;
+        }
         // In whole passes, because a rest that ends between two lasts until the second.
         let rests = (1..=PASSES_OF_REST).map(|passes| self.between_passes().saturating_mul(passes));
-        rests.filter(|rest| !is_edited && *rest <= LONGEST_REST).fold(SHORTEST_REST, Duration::max)
+        rests.filter(|rest| *rest <= LONGEST_REST).fold(SHORTEST_REST, Duration::max)
     }
 }
 

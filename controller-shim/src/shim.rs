@@ -218,7 +218,10 @@ impl Shim {
         let written =
             request(self.rule_api.patch_status(&tracked.rule.name, &params(), &Patch::Merge(patch))).await;
         tracked.tried_at = Some(Instant::now());
-        written.map(|_| (tracked.stored, tracked.written_at) = (status, tracked.tried_at))
+        written?;
+        tracked.written_at = tracked.tried_at;
+        tracked.stored = status;
+        Ok(())
     }
 }
 
