@@ -115,6 +115,43 @@ spec:
                 - bootstrap-only
                 - continuous
                 type: string
+              escalate:
+                description: >-
+                  Sets a Node condition once a hold has lasted too long, for a person or a repair
+                  tool to act on.
+                properties:
+                  after:
+                    description: How long the rule must have held the node, such as 30m.
+                    maxLength: 32
+                    type: string
+                  condition:
+                    description: The condition to set until the release. readiness.k8s.io/Stuck if omitted.
+                    maxLength: 316
+                    type: string
+                  maxNodes:
+                    description: >-
+                      The most nodes that may be escalated at once, counting deleted ones as `per`
+                      says. 1 if omitted.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  per:
+                    description: >-
+                      For how long after its escalation a deleted Node still counts against maxNodes.
+                      24h if omitted.
+                    maxLength: 32
+                    type: string
+                  status:
+                    description: The status to give it. True if omitted.
+                    enum:
+                    - "True"
+                    - "False"
+                    - Unknown
+                    type: string
+                required:
+                - after
+                type: object
               holdAfter:
                 description: >-
                   How long the conditions must stay unmet before an absent taint is added, such
@@ -122,13 +159,11 @@ spec:
                 maxLength: 32
                 type: string
               maxHeld:
-                description: >-
-                  The most nodes that the rule may take out of service at once. Nodes that
-                  register tainted or reboot do not count.
-                format: int32
+                description: "The most nodes that the rule may take out of service at once: a number, or a percentage of the matched nodes such as 30%. Nodes that register tainted or reboot do not count."
+                maxLength: 16
                 maximum: 2147483647.0
                 minimum: 1.0
-                type: integer
+                x-kubernetes-int-or-string: true
               nodeSelector:
                 description: The nodes that the rule applies to. Immutable.
                 properties:
@@ -170,6 +205,10 @@ spec:
                     description: Labels that the node must have, with these values.
                     maxProperties: 1024
                     type: object
+                  unlessBootstrappedBy:
+                    description: "For a bootstrap-only rule that replaces another: that rule's name. A node that has completed its bootstrap has completed this one's too."
+                    maxLength: 253
+                    type: string
                 type: object
                 x-kubernetes-map-type: atomic
               recheckOnReboot:
@@ -239,6 +278,34 @@ spec:
             - fieldPath: .releaseAfter
               message: use a duration that is not negative, such as 30s or 1h30m
               rule: "!has(self.releaseAfter) || duration(self.releaseAfter) >= duration('0s')"
+            - fieldPath: .maxHeld
+              message: use a number without quotes, or a percentage from 1% to 100%
+              rule: "!has(self.maxHeld) || type(self.maxHeld) == int || self.maxHeld.matches('^(100|[1-9][0-9]?)%$')"
+            - fieldPath: .nodeSelector.unlessBootstrappedBy
+              message: only a bootstrap-only rule can inherit bootstraps; remove the field
+              rule: "!has(self.nodeSelector.unlessBootstrappedBy) || self.enforcementMode == 'bootstrap-only'"
+            - fieldPath: .nodeSelector.unlessBootstrappedBy
+              message: use the name of the rule that this one replaces
+              rule: "!has(self.nodeSelector.unlessBootstrappedBy) || self.nodeSelector.unlessBootstrappedBy.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')"
+            - fieldPath: .escalate.after
+              message: use a duration of at least 1s, such as 30m
+              rule: "!has(self.escalate) || !has(self.escalate.after) || (duration(self.escalate.after) >= duration('1s'))"
+            - fieldPath: .escalate.per
+              message: use a duration of at least 1s, such as 30m
+              rule: "!has(self.escalate) || !has(self.escalate.per) || (duration(self.escalate.per) >= duration('1s'))"
+            - fieldPath: .escalate.status
+              message: name the condition that gets this status, or remove it
+              rule: "!has(self.escalate) || !has(self.escalate.status) || (has(self.escalate.condition))"
+            - fieldPath: .escalate.condition
+              message: >-
+                use letters, digits and ._/- for a condition that is neither Kubernetes' own
+                nor readiness.k8s.io/AgentReady
+              rule: "!has(self.escalate) || !has(self.escalate.condition) || (self.escalate.condition.matches('^[A-Za-z0-9._/-]+$') && !(self.escalate.condition in [\"Ready\",\"NetworkUnavailable\",\"MemoryPressure\",\"DiskPressure\",\"PIDPressure\",\"readiness.k8s.io/AgentReady\"]))"
+            - fieldPath: .escalate
+              message: >-
+                the rule waits for the condition that it would set, so it could never release
+                the node; escalate with another condition
+              rule: "!has(self.escalate) || self.conditions.all(c, c.type != self.escalate.?condition.orValue('readiness.k8s.io/Stuck'))"
             - fieldPath: .taint.value
               message: "use at most 63 letters, digits, '-', '_' or '.', beginning and ending with a letter or digit, or omit the value: no Node would accept this taint"
               optionalOldSelf: true
@@ -346,7 +413,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: Enforcing, Degraded and Truncated.
+                description: Enforcing, Degraded, Truncated and NodesMatched.
                 items:
                   properties:
                     lastTransitionTime:
@@ -385,6 +452,20 @@ spec:
                     description: Nodes that the selector matches.
                     format: int32
                     type: integer
+                  nodesToHold:
+                    description: The nodes that would get the taint, as many as a list may have.
+                    items:
+                      type: string
+                    maxItems: 5000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  nodesToRelease:
+                    description: The nodes that would lose it, likewise.
+                    items:
+                      type: string
+                    maxItems: 5000
+                    type: array
+                    x-kubernetes-list-type: atomic
                   riskyOperations:
                     default: 0
                     description: Nodes that lack one of the conditions.
@@ -669,6 +750,8 @@ rules:
   # RBAC cannot limit a create by name; the fence does.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [readiness-taints], verbs: [list, watch, update]}
+  # It frees the escalation slots of deleted Nodes.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, delete]}
 ---
 # Source: node-readiness/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1023,9 +1106,9 @@ spec:
           dyn(oldObject.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] || f in dyn(object.metadata)))
           && (object.metadata.?annotations.orValue({}).all(key,
             oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
-            key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)')))
+            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)')))
           && (oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
-            key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)')))
+            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)')))
           && (dyn(object.spec).all(f, f in ['taints'] ||
             f in dyn(oldObject.spec) && dyn(object.spec)[f] == dyn(oldObject.spec)[f]) &&
           dyn(oldObject.spec).all(f, f in ['taints'] || f in dyn(object.spec)))
@@ -1063,14 +1146,14 @@ spec:
     - expression: >-
         object.metadata.?annotations.orValue({}).all(key,
           oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
-          key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)'))
+          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)'))
       reason: Forbidden
-      message: an agent may set only the annotations readiness.k8s.io/agent, held-*, pending-* and bootstrap-completed-*
+      message: an agent may set only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
     - expression: >-
         oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
-          key.matches('^readiness[.]k8s[.]io/(agent$|held-|pending-|bootstrap-completed-)'))
+          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)'))
       reason: Forbidden
-      message: an agent may remove only the annotations readiness.k8s.io/agent, held-*, pending-* and bootstrap-completed-*
+      message: an agent may remove only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
     - expression: >-
         dyn(object.spec).all(f, f in ['taints'] ||
           f in dyn(oldObject.spec) && dyn(object.spec)[f] == dyn(oldObject.spec)[f]) &&
@@ -1112,12 +1195,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    # Rules have no namespace, so this narrows only the ConfigMaps.
+    # Rules have no namespace, so this narrows only the ConfigMaps and Leases.
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: "node-readiness"}
     resourceRules:
       - {apiGroups: [readiness.node.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [nodereadinessrules]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [leases]}
   matchConditions:
     - name: is-the-shim
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:node-readiness:node-readiness-shim'
@@ -1125,6 +1209,9 @@ spec:
     - expression: request.operation != 'CREATE' || object.metadata.name == 'readiness-taints'
       reason: Forbidden
       message: the shim may create only the ConfigMap readiness-taints
+    - expression: request.operation != 'DELETE' || request.name.matches('-stuck-[0-9]+$')
+      reason: Forbidden
+      message: the shim may delete only the slots of escalations
     - expression: >-
         request.operation != 'UPDATE' ||
         dyn(object).spec == dyn(oldObject).spec &&
@@ -1182,9 +1269,15 @@ spec:
     - expression: variables.lease.?spec.?holderIdentity.orValue('') == variables.node
       reason: Forbidden
       messageExpression: "'the agent of ' + variables.node + ' may take and free only slots that name its own node'"
+    # The slot of an escalation is meant to outlive its Node. The shim deletes it.
+    - expression: >-
+        request.operation == 'DELETE' || !variables.rule.endsWith('-stuck') ||
+        !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)
+      reason: Forbidden
+      message: the slot of an escalation must have no owner and no finalizer
     # Anything else could keep a slot taken after its Node is gone.
     - expression: >-
-        request.operation == 'DELETE' ||
+        request.operation == 'DELETE' || variables.rule.endsWith('-stuck') ||
         !has(object.metadata.finalizers) && size(object.metadata.?ownerReferences.orValue([])) == 1 &&
         object.metadata.ownerReferences.all(owner,
           owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == variables.node &&

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use comfy_table::Table;
 use futures_util::{StreamExt, stream};
 use plumbing::Shutdown;
+use probe_spec::for_node;
 use serde::Serialize;
 
 use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Outcome, Probe, Runner, Shared};
@@ -41,9 +42,12 @@ pub(crate) enum Output {
 /// The flags that `check` and `wait` share.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// A probe file, or a folder of them
+    /// A probe file, or a folder of them; may be repeated
     #[arg(long, env = "NODE_READINESS_PROBES", value_name = "DIR|FILE", default_value = DEFAULT_FOLDER)]
-    pub probes: PathBuf,
+    probes: Vec<PathBuf>,
+    /// Run only the probes that a node with these labels would
+    #[arg(long, env = "NODE_READINESS_NODE_LABELS", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    node_labels: Vec<(String, String)>,
     /// Where the host's root folder is mounted
     #[arg(long, env = "NODE_READINESS_HOST_ROOT", value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
@@ -52,13 +56,23 @@ pub(crate) struct Source {
     node_name: Option<String>,
 }
 
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as pool=gpu")
+}
+
 impl Source {
     /// A path that was typed must exist, or a typo would pass.
     pub fn load(&self) -> Result<Vec<Probe>, LoadError> {
-        match self.probes.as_os_str() == DEFAULT_FOLDER {
-            true => probes::load_if_present(&self.probes),
-            false => probes::load(&self.probes),
+        let probes = probes::load_all(&self.probes, |path| path.as_os_str() == DEFAULT_FOLDER)?;
+        if self.node_labels.is_empty() {
+            return Ok(probes);
         }
+        let labels = self.node_labels.iter().cloned().collect();
+        Ok(for_node(&probes, Some(&labels)).cloned().collect())
+    }
+
+    pub fn paths(&self) -> String {
+        Vec::from_iter(self.probes.iter().map(|path| path.display().to_string())).join(", ")
     }
 
     pub fn shared(&self) -> Arc<Shared> {
@@ -96,8 +110,8 @@ pub async fn run(args: Args) -> ExitCode {
     let passed = rows.iter().all(|row| row.is_event || ["pass", "skipped"].contains(&row.result));
     let report = match args.output {
         Output::Json => format!("{:#}", serde_json::json!({"passed": passed, "probes": rows})),
-        Output::Table if rows.is_empty() => format!("no probes in {}", args.source.probes.display()),
-        Output::Table => format!("{}\n\n{}", table(&rows), summary(&rows)),
+        Output::Table if rows.is_empty() => format!("no probes in {}", args.source.paths()),
+        Output::Table => format!("{}\n\n{}", table(&rows), summary(&rows, &args.source)),
     };
     let _reader_has_left = writeln!(std::io::stdout(), "{report}");
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -169,7 +183,7 @@ fn table(rows: &[Row]) -> String {
     table.trim_fmt()
 }
 
-fn summary(rows: &[Row]) -> String {
+fn summary(rows: &[Row], source: &Source) -> String {
     let words =
         [("pass", "passed"), ("fail", "failed"), ("unknown", "could not tell"), ("skipped", "skipped")];
     let counts = words.iter().filter_map(|(result, word)| {
@@ -180,8 +194,12 @@ fn summary(rows: &[Row]) -> String {
     let events = (events > 0).then(|| format!("{events} would make an Event"));
     let mut summary = counts.chain(events).collect::<Vec<_>>().join(", ");
     if rows.iter().any(|row| row.has_node_selector) {
-        summary +=
-            "\n* has a nodeSelector, which takes the cluster to apply: the agent may not run it on this node";
+        summary += match source.node_labels.is_empty() {
+            true => {
+                "\n* has a nodeSelector, which takes the cluster to apply: the agent may not run it on this node"
+            }
+            false => "\n* has a nodeSelector, which matches --node-labels",
+        };
     }
     summary
 }

@@ -49,7 +49,12 @@ pub async fn run(args: Args) -> ExitCode {
 
 fn choose(args: &Args) -> Result<Vec<Probe>, String> {
     let probes = args.source.load().map_err(|error| error.to_string())?;
-    let find = |condition: &String| match probes.iter().find(|probe| probe.condition() == Some(condition)) {
+    let writers =
+        |condition: &str| Vec::from_iter(probes.iter().filter(|it| it.condition() == Some(condition)));
+    let find = |condition: &String| match writers(condition).first().copied() {
+        Some(_) if writers(condition).len() > 1 => Err(format!(
+            "{condition} has a probe for each of several kinds of node; choose with --node-labels"
+        )),
         Some(probe) if probes::needs_cluster(probe) => Err(format!(
             "{condition} is a `{}` probe, which needs the cluster and a running kubelet; wait for a local probe",
             probe.kind()
@@ -62,7 +67,7 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
                 .min_by_key(|it| strsim::levenshtein(it, condition));
             let hint = closest.map(|closest| format!("; the closest is {closest}")).unwrap_or_default();
             let condition = rules::text::printable(condition, 316);
-            Err(format!("no probe in {} writes {condition}{hint}", args.source.probes.display()))
+            Err(format!("no probe in {} writes {condition}{hint}", args.source.paths()))
         }
     };
     args.conditions.iter().map(find).collect()

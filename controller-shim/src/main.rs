@@ -8,6 +8,7 @@ mod pace;
 mod packed;
 mod rule;
 mod shim;
+mod slots;
 mod status;
 mod writes;
 

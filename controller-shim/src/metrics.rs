@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use plumbing::metrics::{Activity, Operation, RuleReading, Scrape, count, labels, unmet_conditions};
 use rules::{
     AGENT_READY, AgentHealth, CONFIG_INVALID, NodeView, Outcome, Position, Rule, duration::between, judge,
-    survey,
+    survey, unclaimed_taints,
 };
 
 use crate::status::{Evaluation, Fault};
@@ -20,8 +20,9 @@ pub fn count_change(activity: &mut Activity, rule: &Rule, before: &NodeView, aft
     for condition in unmet_conditions(&is).filter(|name| unmet_conditions(&was).all(|old| old != *name)) {
         activity.became_unmet(&rule.name, condition);
     }
-    if !before.annotations.ledger.has_completed(rule) && after.annotations.ledger.has_completed(rule) {
-        activity.completed(rule, after, now);
+    let (ledger, marked) = (&before.annotations.ledger, after.annotations.ledger.has_completed(rule));
+    if marked && !ledger.has_completed(rule) && !ledger.inherits(rule) {
+        activity.completed(rule, before, now);
     }
 
     let owns = after.annotations.ledger.held.contains_key(&rule.uid);
@@ -46,7 +47,7 @@ pub fn scrape(
 ) -> Scrape {
     let rules =
         readings.iter().map(|(rule, e)| RuleReading { rule, tally: e.tally.clone(), evaluated: Some(e.now) });
-    let mut scrape = Scrape::of(readings.len(), &rules.collect::<Vec<_>>());
+    let mut scrape = Scrape::of(readings.iter().map(|(rule, _)| rule), &rules.collect::<Vec<_>>());
 
     let faults = readings.iter().flat_map(|(rule, Evaluation { faults, .. })| {
         let nodes = |fault| count(faults.get(&fault).copied().unwrap_or(0));
@@ -57,11 +58,14 @@ pub fn scrape(
     let now = Timestamp::now();
     let mut agents = BTreeMap::from([("absent", 0), ("silent", 0), ("alive", 0)]);
     let (mut is_valid, mut expiries) = (true, Vec::new());
+    let (rules, mut unclaimed) = (Vec::from_iter(readings.iter().map(|(rule, _)| rule.clone())), 0);
     for node in nodes {
+        unclaimed += usize::from(unclaimed_taints(&node, &rules).next().is_some());
         *agents.entry(AgentHealth::of(&node, now).as_str()).or_default() += 1;
         is_valid &= node.conditions.get(AGENT_READY).is_none_or(|report| report.reason != CONFIG_INVALID);
         expiries.extend(node.annotations.agent.and_then(|record| record.certificate_expiry));
     }
+    scrape.unclaimed(unclaimed);
     let agents = agents.into_iter().map(|(state, nodes)| (labels([("state", state)]), nodes));
     scrape.gauge("agents", "Nodes by the health of their agent", agents);
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     CONFIG_INVALID, Condition, Effect, NodeView, Status, TaintId,
-    annotations::{Completed, Held},
+    annotations::{Completed, Held, HoldDetails, Stuck},
     names::is_readiness_key,
 };
 
@@ -43,6 +43,8 @@ pub struct PackedNode {
     probed: Box<[Word]>,
     held: Box<[(Word, PackedHold)]>,
     completed: Box<[(Word, Word)]>,
+    /// How many its history had. The rest of that is dropped.
+    pub startups: usize,
 }
 
 struct PackedCondition {
@@ -57,6 +59,9 @@ struct PackedHold {
     rule_name: Word,
     taint: (Word, Effect),
     since: Option<Timestamp>,
+    /// Whether it was adopted, if that is known.
+    adopted: Option<bool>,
+    stuck: Option<Box<Stuck>>,
 }
 
 impl PackedNode {
@@ -65,7 +70,9 @@ impl PackedNode {
         node.annotations.fingerprints.written = None;
         let mut word = |text: &str| dictionary.word(text);
         let probed = node.annotations.agent.as_mut().map(|record| take(&mut record.conditions));
+        let mut details = take(&mut node.annotations.ledger.details);
         Self {
+            startups: take(&mut node.annotations.ledger.history).startups.len(),
             labels: take(&mut node.labels).iter().map(|(key, value)| (word(key), word(value))).collect(),
             taints: take(&mut node.taints)
                 .iter()
@@ -84,7 +91,18 @@ impl PackedNode {
                 .into_iter()
                 .map(|(uid, Held { rule_name, taint, since })| {
                     let taint = (word(&taint.key), taint.effect);
-                    (word(&uid), PackedHold { rule_name: word(&rule_name), taint, since })
+                    let (adopted, stuck) =
+                        details.remove(&uid).map(|it| (it.adopted, it.stuck.map(Box::new))).unzip();
+                    (
+                        word(&uid),
+                        PackedHold {
+                            rule_name: word(&rule_name),
+                            taint,
+                            since,
+                            adopted,
+                            stuck: stuck.flatten(),
+                        },
+                    )
                 })
                 .collect(),
             completed: take(&mut node.annotations.ledger.completed)
@@ -93,6 +111,10 @@ impl PackedNode {
                 .collect(),
             rest: Box::new(node),
         }
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.rest.uid
     }
 
     pub fn unpack(&self) -> NodeView {
@@ -114,9 +136,12 @@ impl PackedNode {
             record.conditions = self.probed.iter().map(text).collect();
         }
         let ledger = &mut node.annotations.ledger;
-        for (uid, PackedHold { rule_name, taint: (key, effect), since }) in &self.held {
+        for (uid, PackedHold { rule_name, taint: (key, effect), since, adopted, stuck }) in &self.held {
             let taint = TaintId { key: text(key), effect: *effect };
             ledger.held.insert(text(uid), Held { rule_name: text(rule_name), taint, since: *since });
+            let details =
+                |adopted| HoldDetails { adopted, stuck: stuck.as_deref().cloned(), why: String::new() };
+            ledger.details.extend(adopted.map(|adopted| (text(uid), details(adopted))));
         }
         for (id, rule_name) in &self.completed {
             ledger.completed.insert(text(id), Completed { rule_name: text(rule_name) });
@@ -135,7 +160,7 @@ mod tests {
     fn node(name: &str) -> NodeView {
         let annotations = json!({
             "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300}"#,
-            "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z"}"#,
+            "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z","adopted":true,"stuck":{"condition":"S","status":"True","since":"2026-01-01T00:00:06Z"}}"#,
             "readiness.k8s.io/pending-u2": r#"{"rule-name":"disk","reason":"Budget","since":"2026-01-01T00:00:07Z"}"#,
             "readiness.k8s.io/bootstrap-completed-u3": r#"{"rule-name":"cni"}"#,
         });

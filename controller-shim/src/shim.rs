@@ -1,10 +1,11 @@
-//! The loop. It follows three watches, and every so often makes a pass: it evaluates all rules and writes
+//! The loop. It follows four watches, and every so often makes a pass: it evaluates all rules and writes
 //! what has changed. Evaluation and writes run beside the watches and the health server.
 
 use std::{error::Error, mem::take, rc::Rc, time::Instant};
 
 use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use k8s_openapi::api::core::v1::ConfigMap;
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Api, Client, runtime::watcher::Config};
 use plumbing::{
     Backoff, Event, FailureKind, FailureLog, Mirror, Shutdown, Watch,
@@ -14,13 +15,14 @@ use plumbing::{
     server::{self, Answer, Route},
     watch,
 };
-use rules::{NodeView, Rule, SlimNode, api::TAINTS_CONFIG_MAP};
+use rules::{NodeView, Rule, SlimNode, api::TAINTS_CONFIG_MAP, slots::RULE_LABEL};
 use tokio::time::sleep_until;
 
 use crate::{
     Args, PROGRAM, metrics, pace,
     packed::{Dictionary, PackedNode},
     rule::{Tracked, WholeRule},
+    slots::EscalationSlot,
     status::{Evaluation, Evaluations, evaluate},
     writes::{Target, Writes},
 };
@@ -33,6 +35,7 @@ struct Shim {
     nodes: Mirror<Rc<PackedNode>>,
     rules: Mirror<Tracked>,
     config_maps: Mirror<ConfigMap>,
+    slots: Mirror<EscalationSlot>,
     dictionary: Dictionary,
     readings: Vec<(Rule, Evaluation)>,
     writes: Writes,
@@ -46,12 +49,14 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let (mut shim, mut activity) = (Shim::default(), Activity::register(&mut registry));
     let mut client: Option<Client> = None;
     let (mut nodes, mut rules, mut config_maps) = (Watch::silent(), Watch::silent(), Watch::silent());
-    let mut watch_logs = ["watch the Nodes", "watch the rules", "watch the ConfigMap"].map(FailureLog::new);
+    let mut slots = Watch::silent();
+    let mut watch_logs =
+        ["watch the Nodes", "watch the rules", "watch the ConfigMap", "watch the slots"].map(FailureLog::new);
     let mut evaluating: Option<LocalBoxFuture<Evaluations>> = None;
     let (mut paused_at, mut has_news) = (Instant::now(), false);
     loop {
         let pause = pace::between_passes(shim.nodes.items.len(), has_news);
-        let [node_log, rule_log, config_map_log] = &mut watch_logs;
+        let [node_log, rule_log, config_map_log, slot_log] = &mut watch_logs;
         tokio::select! {
             () = shutdown.requested() => return Ok(()),
             connection = connector.try_next() => {
@@ -60,6 +65,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
                 nodes = watch(protobuf::nodes(client.clone()), all().page_size(NODES_PER_PAGE), Backoff::default());
                 rules = watch(Api::<WholeRule>::all(client.clone()), all(), Backoff::default());
                 config_maps = watch(Api::namespaced(client.clone(), &args.namespace), by_name, Backoff::default());
+                slots = watch(Api::<Lease>::namespaced(client.clone(), &args.namespace), all().labels(RULE_LABEL), Backoff::default());
             }
             event = nodes.next() => {
                 node_log.observe(&event);
@@ -76,6 +82,10 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
                 config_map_log.observe(&event);
                 shim.config_maps.apply(event, |config_map, _| Some(config_map));
                 has_news = true;
+            }
+            event = slots.next() => {
+                slot_log.observe(&event);
+                shim.slots.apply(event, |lease, _| EscalationSlot::of(lease));
             }
             () = sleep_until((paused_at + pause).into()), if evaluating.is_none() => {
                 (paused_at, has_news) = (Instant::now(), false);
@@ -114,7 +124,10 @@ impl Shim {
     fn take_node_event(&mut self, event: Event<SlimNode>, activity: &mut Activity) {
         self.nodes.apply(event, |node, last| {
             let node = NodeView::from(node);
-            if let Some(last) = last.map(|last| last.unpack()).filter(|last| last.uid == node.uid) {
+            if let Some(last) = last.filter(|last| last.uid() == node.uid) {
+                let startups = node.annotations.ledger.history.startups.iter();
+                startups.skip(last.startups).for_each(|startup| activity.started(startup));
+                let last = last.unpack();
                 for Tracked { rule, .. } in self.rules.items.values().filter(|t| !t.rule.terminating) {
                     metrics::count_change(activity, rule, &last, &node);
                 }
@@ -132,13 +145,20 @@ impl Shim {
     fn begin_pass<'a>(&mut self, client: &Client, args: &'a Args) -> Option<LocalBoxFuture<'a, Evaluations>> {
         self.dictionary.sweep();
         let rules = self.rules.is_current().then_some(&self.rules.items)?;
-        self.writes.forget_rules(rules);
+        self.writes.forget_the_deleted(rules, &self.slots.items);
         if self.config_maps.is_current() {
             let api = Api::namespaced(client.clone(), &args.namespace);
             self.writes.config_map(api, self.config_maps.items.get(TAINTS_CONFIG_MAP), rules);
         }
         rules.values().for_each(|tracked| self.writes.finalizer(client, tracked));
         let nodes = self.nodes.is_current().then(|| self.nodes.items.values().cloned().collect())?;
+        let leases = Api::namespaced(client.clone(), &args.namespace);
+        for (name, taken) in &self.slots.items {
+            let has_node =
+                self.nodes.items.get(&taken.holder).is_some_and(|node| node.uid() == taken.slot.node_uid);
+            let has_served = taken.has_served(rules.values().map(|tracked| &tracked.rule), Timestamp::now());
+            self.writes.free_slot(&leases, name, taken, !has_node && has_served);
+        }
         let live = rules.values().filter(|tracked| !tracked.rule.terminating).cloned().collect();
         Some(evaluate(live, nodes, args).boxed_local())
     }

@@ -90,10 +90,11 @@ impl Evaluation {
             AgentHealth::Silent { .. } => Some(Fault::AgentSilent),
             AgentHealth::Alive => is_stuck.then_some(Fault::TaintMismatch),
         };
-        self.tally.count(&standing);
+        self.tally.count_on(node, &standing);
         fault.inspect(|fault| *self.faults.entry(*fault).or_default() += 1);
         if rule.spec().is_some_and(|spec| spec.dry_run) {
-            count_dry_run(&forecast(rule, rules, node, None, self.now.into()), &mut self.dry_run);
+            let forecast = forecast(rule, rules, node, None, self.now.into());
+            count_dry_run(&forecast, &node.name, args.max_entries, &mut self.dry_run);
         }
         let rank = (fault.is_none(), standing.position);
         if self.listed.get(&rank).map_or(0, Vec::len) < args.max_entries {
@@ -169,13 +170,19 @@ fn stored_failure<'a>(stored: &'a RuleStatus, node: &NodeView, fault: Fault) -> 
 }
 
 /// Counts what enforcing the rule would do to one node.
-fn count_dry_run(forecast: &Forecast, results: &mut DryRunResults) {
+fn count_dry_run(forecast: &Forecast, node: &str, max_entries: usize, results: &mut DryRunResults) {
     let lacks_one =
         forecast.judgement.assessment.findings.iter().any(|finding| finding.evidence.is_lacking());
     results.affected_nodes += 1;
     results.taints_to_add += i32::from(forecast.adds_taint());
     results.taints_to_remove += i32::from(forecast.removes_taint());
     results.risky_operations += i32::from(lacks_one);
+    for (names, is_among) in [
+        (&mut results.nodes_to_hold, forecast.adds_taint()),
+        (&mut results.nodes_to_release, forecast.removes_taint()),
+    ] {
+        names.extend((is_among && names.len() < max_entries).then(|| node.to_owned()));
+    }
 }
 
 fn summarised(results: DryRunResults) -> DryRunResults {
@@ -205,6 +212,10 @@ fn conditions(tracked: &Tracked, summary: Summary, max_entries: usize, now: Time
         true => (true, "ListsCut", cut),
         false => (false, "ListsComplete", "the lists show every matched node".to_owned()),
     };
+    let matches = match matched {
+        0 => (false, "NoNodes", "the nodeSelector matches no node".to_owned()),
+        _ => (true, "NodesMatched", "the nodeSelector matches at least one node".to_owned()),
+    };
     let condition = |(kind, (holds, reason, message)): (&str, (bool, &str, String))| {
         let status = if holds { Status::True } else { Status::False };
         let old = stored.conditions.iter().find(|old| old.kind == kind && old.status == status);
@@ -217,7 +228,9 @@ fn conditions(tracked: &Tracked, summary: Summary, max_entries: usize, now: Time
             last_transition_time: old.map_or(now, |old| old.last_transition_time),
         }
     };
-    [("Enforcing", enforcing), ("Degraded", degraded), ("Truncated", truncated)].map(condition).into()
+    [("Enforcing", enforcing), ("Degraded", degraded), ("Truncated", truncated), ("NodesMatched", matches)]
+        .map(condition)
+        .into()
 }
 
 #[cfg(test)]

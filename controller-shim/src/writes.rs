@@ -1,4 +1,4 @@
-//! The shim's three kinds of write. Each target is written, fails and backs off on its own.
+//! The shim's four kinds of write. Each target is written, fails and backs off on its own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     Api, Client,
-    api::{Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use plumbing::{Backoff, Failure, FailureKind, FailureLog, request};
 use rules::api::{NRC_FINALIZER, TAINTS_CONFIG_MAP, status::RuleStatus};
@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::rule::{Tracked, WholeRule};
+use crate::{
+    rule::{Tracked, WholeRule},
+    slots::EscalationSlot,
+};
 
 /// How long the watch gets to show a write, or what got in before it.
 const WATCH_LAG: Duration = Duration::from_secs(1);
@@ -29,6 +32,8 @@ pub enum Target {
     ConfigMap,
     Finalizer(String),
     Status(String),
+    /// By the name of its Lease.
+    Slot(String),
 }
 
 struct Attempts {
@@ -89,11 +94,29 @@ impl Writes {
         for name in ["appliedNodes", "nodeEvaluations", "failedNodes", "dryRunResults"] {
             patch["status"][name] = Value::take(&mut patch["status"][name]);
         }
+        for name in ["nodesToHold", "nodesToRelease"].into_iter().filter(|_| status.dry_run_results.is_some())
+        {
+            let results = &mut patch["status"]["dryRunResults"];
+            results[name] = Value::take(&mut results[name]);
+        }
         (tracked.sent, tracked.tried_at) = (Some(Rc::new(status)), Some(Instant::now()));
         let (api, name) = (Api::<WholeRule>::all(client.clone()), tracked.rule.name.clone());
         self.start(Target::Status(name.clone()), async move {
             api.patch_status(&name, &params(), &Patch::Merge(patch)).await.map(drop)
         });
+    }
+
+    pub fn free_slot(&mut self, api: &Api<Lease>, name: &str, taken: &EscalationSlot, is_over: bool) {
+        if self.is_due(&Target::Slot(name.to_owned()), is_over) {
+            let same = Preconditions { uid: Some(taken.slot.lease_uid.clone()), resource_version: None };
+            let (api, name, holder) = (api.clone(), name.to_owned(), taken.holder.clone());
+            self.start(Target::Slot(name.clone()), async move {
+                let freed = api.delete(&name, &DeleteParams::default().preconditions(same)).await;
+                freed.map(|_| {
+                    info!("freed the slot {name}, which the deleted Node {holder:?} had for its escalation")
+                })
+            });
+        }
     }
 
     /// Whether to write `target` now. One that needs no write is no longer failing.
@@ -107,10 +130,11 @@ impl Writes {
     }
 
     /// A rule that is being deleted gets no more status.
-    pub fn forget_rules(&mut self, rules: &Rules) {
+    pub fn forget_the_deleted(&mut self, rules: &Rules, slots: &BTreeMap<String, EscalationSlot>) {
         self.attempts.retain(|target, _| match target {
             Target::ConfigMap => true,
             Target::Finalizer(name) => rules.contains_key(name),
+            Target::Slot(name) => slots.contains_key(name),
             Target::Status(name) => rules.get(name).is_some_and(|tracked| !tracked.rule.terminating),
         });
     }
@@ -144,6 +168,7 @@ impl Writes {
             Target::ConfigMap => format!("write the ConfigMap {TAINTS_CONFIG_MAP}"),
             Target::Finalizer(name) => format!("remove NRC's finalizer from the rule {name}"),
             Target::Status(name) => format!("write the status of the rule {name}"),
+            Target::Slot(name) => format!("free the slot {name}"),
         });
         let first = Attempts { failures, backoff: Backoff::default(), next_at: None };
         self.attempts.entry(target.clone()).or_insert(first).next_at = None;

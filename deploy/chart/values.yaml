@@ -18,6 +18,10 @@ apiServer:
 #   - condition: example.com/CNIReady
 #     http: {url: "http://127.0.0.1:9099/readiness"}
 probes: []
+# The same, by name. Helm replaces a list but merges a map, so each team's values file can bring a set of its own.
+#   storage:
+#     - {condition: example.com/ScratchMounted, mount: {path: /mnt/scratch}}
+probeSets: {}
 # Ready-made probes: any of kernel, runtime and nvidia (docs/logs.md). They hold nothing until a rule names them.
 presets: []
 

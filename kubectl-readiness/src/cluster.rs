@@ -5,7 +5,7 @@ use std::{fmt::Debug, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use api_access::{Failure, FailureKind, failure_of};
 use kube::{Api, Client, Config, Resource, api::ListParams};
-use rules::{NodeView, Rule, SlimNode, StoredRule};
+use rules::{CountedRule, NodeView, Rule, SlimNode};
 use serde::de::DeserializeOwned;
 
 use crate::output::Progress;
@@ -91,7 +91,7 @@ impl Cluster {
 
     /// `None` without the CRD.
     pub async fn rules_if_served(&self) -> Result<Option<Vec<Rule>>> {
-        match self.list(ListParams::default(), |rule: StoredRule| Some(rule.into())).await {
+        match self.list(ListParams::default(), |rule: CountedRule| Some(rule.into())).await {
             Err(error) if failed_as(&error, FailureKind::NotServed) => Ok(None),
             listed => listed.map(Some),
         }

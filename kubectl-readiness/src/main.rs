@@ -3,6 +3,7 @@
 //! Each command gathers a [`output::Report`], which is then shown as text, JSON or YAML. Whatever it says
 //! about a node comes from the `rules` crate, the code that the agent decides with.
 
+mod agents;
 mod args;
 mod autoscaler;
 mod certificate;

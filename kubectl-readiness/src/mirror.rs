@@ -12,7 +12,10 @@ pub struct Watched<K, T> {
 
 impl<K: Object + Into<T>, T> Watched<K, T> {
     pub fn new(api: Api<K>, selector: Option<&str>) -> Self {
-        let config = Config { label_selector: selector.map(Into::into), ..Config::default() };
+        Self::with(api, Config { label_selector: selector.map(Into::into), ..Config::default() })
+    }
+
+    pub fn with(api: Api<K>, config: Config) -> Self {
         Self { watch: api_access::watch(api, config, Backoff::default()), mirror: Mirror::default() }
     }
 

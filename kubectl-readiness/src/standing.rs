@@ -1,15 +1,16 @@
 //! Words for what the `rules` crate finds, shared by the commands that show it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
-    AGENT_READY, Action, AgentHealth, EnforcementMode, Freeze, Judgement, NodeView, Position, Rule, Stance,
-    Standing, annotations::Held, forecast, survey,
+    AGENT_READY, Action, EnforcementMode, Freeze, Judgement, NodeView, Position, Rule, Stance, Standing,
+    annotations::Held, duration::between, forecast, overrides::Signed, survey,
 };
+use serde::Serialize;
 
-use crate::output::{age, clean};
+use crate::output::{clean, time_left};
 
 pub fn state(rule: &Rule) -> &'static str {
     match rule.freeze() {
@@ -36,15 +37,6 @@ pub fn taint_of(rule: &Rule) -> Option<String> {
 pub fn spell(taint: &Taint) -> String {
     let value = taint.value.as_ref().filter(|value| !value.is_empty()).map(|value| format!("={value}"));
     clean(format!("{}{}:{}", taint.key, value.unwrap_or_default(), taint.effect))
-}
-
-/// Why no agent can be counted on to act on this node.
-pub fn agent_trouble(node: &NodeView, now: Timestamp) -> Option<String> {
-    match AgentHealth::of(node, now) {
-        AgentHealth::Alive => None,
-        AgentHealth::Absent => Some("no agent has reported from it".into()),
-        AgentHealth::Silent { since } => Some(format!("its agent has been silent for {}", age(since))),
-    }
 }
 
 /// What the agent says when it cannot load its probes, or cannot start.
@@ -95,4 +87,67 @@ pub fn overridden(rules: &BTreeSet<String>) -> String {
     } else {
         clean(Vec::from_iter(rules.iter().cloned()).join(", "))
     }
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct OverrideView {
+    pub rules: BTreeSet<String>,
+    pub until: Timestamp,
+    pub reason: String,
+    pub author: Option<String>,
+}
+
+impl OverrideView {
+    pub fn all(node: &NodeView, now: Timestamp) -> Vec<Self> {
+        let view = |Signed { order, author }: &Signed| Self {
+            rules: order.rules.iter().map(clean).collect(),
+            until: order.until,
+            reason: clean(&order.reason),
+            author: author.as_ref().map(clean),
+        };
+        node.annotations.overrides(now).iter().map(view).collect()
+    }
+
+    pub fn sentence(&self) -> String {
+        let Self { rules, until, reason, author } = self;
+        let by = author.as_ref().map(|author| format!(", by {author}")).unwrap_or_default();
+        format!("{} for another {} (until {until}){by}: {reason}", overridden(rules), time_left(*until))
+    }
+}
+
+/// How many of the rule's holds have begun in the last hour, if that is enough to call it flapping.
+pub fn flaps(node: &NodeView, rule: &Rule, now: Timestamp) -> Option<usize> {
+    let ledger = &node.annotations.ledger;
+    let past = ledger.history.holds.iter().filter(|hold| hold.rule == rule.name).map(|hold| hold.since);
+    let starts = past.chain(ledger.held.get(&rule.uid).and_then(|held| held.since));
+    Some(starts.filter(|since| between(*since, now) <= Duration::from_secs(3600)).count())
+        .filter(|holds| *holds >= 3)
+}
+
+/// What has come of the rule's `escalate` on a node that it holds.
+pub fn escalation(node: &NodeView, standing: &Standing, now: Timestamp) -> Option<String> {
+    let (rule, ledger) = (standing.judgement.rule, &node.annotations.ledger);
+    if let Some(stuck) = ledger.stuck(&rule.uid) {
+        return Some(clean(format!(
+            "escalated with {}={} since {}",
+            stuck.condition, stuck.status, stuck.since
+        )));
+    }
+    let escalate = rule.escalate().filter(|_| standing.judgement.stance == Stance::Hold)?;
+    let due = ledger.held.get(&rule.uid)?.since?.checked_add(escalate.after).ok()?;
+    Some(match now < due {
+        _ if node.is_probed(escalate.condition())
+            && node
+                .conditions
+                .get(escalate.condition())
+                .is_none_or(|it| it.reason != rules::HELD_TOO_LONG) =>
+        {
+            format!("cannot be escalated, because a probe writes {}", escalate.condition())
+        }
+        true => format!("to be escalated at {due}"),
+        false => format!(
+            "due for escalation since {due}; escalate.maxNodes ({}) may be used up",
+            escalate.max_nodes()
+        ),
+    })
 }

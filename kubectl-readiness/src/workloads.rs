@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{PodSpec, Toleration};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{NodeSelectorTerm, PodSpec, Taint, Toleration},
+};
 use kube::core::ObjectMeta;
-use rules::RuleTaint;
+use rules::{NodeView, RuleTaint, Selector};
+use serde_json::json;
 
 use crate::output::clean;
 
@@ -40,13 +44,22 @@ pub fn owner(metadata: &ObjectMeta) -> Option<String> {
 
 /// The first toleration that covers `taint`, which is the one whose `tolerationSeconds` counts.
 pub fn toleration<'a>(pod: &'a PodSpec, taint: &RuleTaint) -> Option<&'a Toleration> {
-    let text = |field: &'a Option<String>| field.as_deref().unwrap_or_default();
-    pod.tolerations.iter().flatten().find(|toleration| {
-        ["", taint.effect.as_str()].contains(&text(&toleration.effect))
-            && ["", taint.key.as_str()].contains(&text(&toleration.key))
-            && (text(&toleration.operator) == "Exists"
-                || text(&toleration.value) == taint.value.as_deref().unwrap_or_default())
-    })
+    let (key, value, effect) = (taint.key.clone(), taint.value.clone(), taint.effect.as_str().to_owned());
+    let taint = Taint { key, value, effect, time_added: None };
+    pod.tolerations.iter().flatten().find(|toleration| covers(toleration, &taint))
+}
+
+pub fn tolerates(pod: &PodSpec, taint: &Taint) -> bool {
+    pod.tolerations.iter().flatten().any(|toleration| covers(toleration, taint))
+}
+
+fn covers(toleration: &Toleration, taint: &Taint) -> bool {
+    fn text(field: &Option<String>) -> &str {
+        field.as_deref().unwrap_or_default()
+    }
+    ["", &taint.effect].contains(&text(&toleration.effect))
+        && ["", &taint.key].contains(&text(&toleration.key))
+        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
 }
 
 /// Whether the pod's `nodeSelector` asks for another value of a label. A label that the node merely lacks
@@ -64,4 +77,17 @@ pub fn is_critical(metadata: &ObjectMeta, pod: &PodSpec) -> bool {
             pod.priority_class_name.as_deref(),
             Some("system-cluster-critical" | "system-node-critical")
         )
+}
+
+/// Whether the DaemonSet's node selector and affinity let it onto the node. What is not about labels is passed over.
+pub fn selects(daemon_set: &DaemonSet, node: &NodeView) -> bool {
+    let pod: Option<&PodSpec> = daemon_set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    let matches =
+        |selector| serde_json::from_value::<Selector>(selector).map_or(true, |it| it.matches(&node.labels));
+    let fits = |term: &NodeSelectorTerm| matches(json!({"matchExpressions": term.match_expressions}));
+    let affinity = pod.and_then(|pod| pod.affinity.as_ref()?.node_affinity.as_ref());
+    let required =
+        affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
+    matches(json!({"matchLabels": pod.map(|pod| &pod.node_selector)}))
+        && required.is_none_or(|required| required.node_selector_terms.iter().any(fits))
 }

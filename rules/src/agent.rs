@@ -11,13 +11,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AGENT_READY, Condition, NodeView, Outcome, PROBE_PASSED, Rule, Status, Target, Verdicts,
+    AGENT_READY, Condition, HoldAge, NodeView, Outcome, PROBE_PASSED, Rule, Status, Target, Verdicts,
     annotations::Reports, assess::assess, bookmark::Bookmarks, duration::between, is_kubernetes_condition,
     slots::Slot,
 };
 
 /// A time that is further ahead than this was not written by a clock that agrees with ours.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
+pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -108,6 +108,8 @@ pub struct AgentState {
     /// Conditions that another writer keeps overwriting, and when to write each again.
     pub contested: BTreeMap<String, Duration>,
     pub setbacks: BTreeMap<Target, Setback>,
+    /// The wall clock has been stepped since the agent started.
+    pub clock_was_set: bool,
     /// A heartbeat is wanted now, whatever the period.
     pub heartbeat_now: bool,
 
@@ -138,6 +140,10 @@ pub struct AgentState {
     pub last_boot: Option<Reports>,
     /// What the enforcing agent last wrote, in case its record is removed.
     pub written: Reports,
+    /// By rule UID.
+    pub hold_ages: BTreeMap<String, HoldAge>,
+    /// The conditions among the `verdicts` that no probe writes, but an escalation.
+    pub escalated: BTreeSet<String>,
 }
 
 impl AgentState {
@@ -145,6 +151,8 @@ impl AgentState {
     /// measure. Call it before planning.
     pub fn observe(&mut self, node: &NodeView, rules: &[Rule], now: Moment) {
         self.note_heartbeats(node, now);
+        self.note_holds(node, now);
+        self.note_escalations(node);
         let remembered = self.last_boot.take();
         if node.predates(&self.boot) {
             self.last_boot = remembered.or_else(|| Some(self.left_from_last_boot(node, now)));

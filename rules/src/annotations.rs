@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Mode, Rule, TaintId, Wait,
+    Mode, Rule, Status, TaintId, Wait,
     bookmark::{ACKNOWLEDGED, Acknowledgement, Acknowledgements, Bookmarks},
+    condition::is_free_condition,
+    history::{HISTORY, History},
     names::{PREFIX, is_dns_subdomain, is_readiness_key},
+    overrides::Overrides,
 };
 
 const AGENT: &str = "agent";
@@ -79,6 +82,36 @@ pub struct Held {
     pub since: Option<Timestamp>,
 }
 
+/// The rest of a `held-` annotation, of which an older agent writes none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HoldDetails {
+    /// Why the hold began.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub why: String,
+    /// The taint was there before the rule owned it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck: Option<Stuck>,
+}
+
+/// The hold has been escalated, by giving this condition this status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub condition: String,
+    pub status: Status,
+    pub since: Timestamp,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredHold<H, D> {
+    #[serde(flatten)]
+    held: H,
+    #[serde(flatten)]
+    details: D,
+}
+
 /// A rule would move its taint, but waits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pending {
@@ -102,6 +135,14 @@ struct StoredPending {
 pub struct Completed {
     #[serde(rename = "rule-name")]
     pub rule_name: String,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredCompleted<C> {
+    #[serde(flatten)]
+    completed: C,
+    #[serde(rename = "taintBackSince", skip_serializing_if = "Option::is_none")]
+    returned: Option<Timestamp>,
 }
 
 /// A person's order that some rules hold nothing on the node for a while. No agent writes it.
@@ -132,11 +173,26 @@ pub struct Ledger {
     /// Why a pending rule waits, as a clause, if that is not what its [`Wait`] usually means.
     pub causes: BTreeMap<String, String>,
     pub completed: BTreeMap<String, Completed>,
+    /// For the holds that have any.
+    pub details: BTreeMap<String, HoldDetails>,
+    /// Since when the taint of a completed bootstrap has been back, with no owner.
+    pub returned: BTreeMap<String, Timestamp>,
+    pub history: History,
 }
 
 impl Ledger {
     pub fn has_completed(&self, rule: &Rule) -> bool {
         self.completed.contains_key(&rule.uid) || self.completed.contains_key(&rule.name)
+    }
+
+    /// Whether the rule's predecessor has released the node. A hold of its own has to end first.
+    pub fn inherits(&self, rule: &Rule) -> bool {
+        let is_completed = |name: &String| self.completed.values().any(|marker| marker.rule_name == *name);
+        rule.additions().predecessor.as_ref().is_some_and(is_completed) && !self.held.contains_key(&rule.uid)
+    }
+
+    pub fn stuck(&self, rule_uid: &str) -> Option<&Stuck> {
+        self.details.get(rule_uid)?.stuck.as_ref()
     }
 
     /// The rules that own `taint`, as UID and record.
@@ -153,10 +209,27 @@ impl Ledger {
 
     /// What turns this ledger into `wanted`.
     pub fn changes(&self, wanted: &Self) -> Changes {
-        differences(HELD, &self.held, &wanted.held)
+        let history = (self.history != wanted.history).then(|| {
+            let stored = (wanted.history != History::default()).then(|| json!(wanted.history).to_string());
+            (format!("{PREFIX}{HISTORY}"), stored)
+        });
+        differences(HELD, &self.stored_holds(), &wanted.stored_holds())
             .chain(differences(PENDING, &self.stored_pending(), &wanted.stored_pending()))
-            .chain(differences(COMPLETED, &self.completed, &wanted.completed))
+            .chain(differences(COMPLETED, &self.stored_completed(), &wanted.stored_completed()))
+            .chain(history)
             .collect()
+    }
+
+    fn stored_holds(&self) -> BTreeMap<String, StoredHold<&Held, Option<&HoldDetails>>> {
+        self.held
+            .iter()
+            .map(|(uid, held)| (uid.clone(), StoredHold { held, details: self.details.get(uid) }))
+            .collect()
+    }
+
+    fn stored_completed(&self) -> BTreeMap<String, StoredCompleted<&Completed>> {
+        let stored = |id, completed| StoredCompleted { completed, returned: self.returned.get(id).copied() };
+        self.completed.iter().map(|(id, completed)| (id.clone(), stored(id, completed))).collect()
     }
 
     fn stored_pending(&self) -> BTreeMap<String, StoredPending> {
@@ -199,7 +272,9 @@ pub struct Annotations {
     pub agent: Option<AgentRecord>,
     pub fingerprints: Fingerprints,
     pub ledger: Ledger,
+    /// All overrides as one. [`Self::overrides`] tells them apart.
     pub overrule: Option<Override>,
+    pub signed_overrides: Overrides,
     pub acknowledged: Option<Acknowledgements>,
     /// Keys of ours whose values make no sense, with the cause. They count as absent.
     pub unreadable: BTreeMap<String, String>,
@@ -209,7 +284,7 @@ impl Annotations {
     /// Whether the annotation `key` is one of those read here.
     pub fn is_ours(key: &str) -> bool {
         let is_ours = |name: &str| {
-            [AGENT, OVERRIDE, ACKNOWLEDGED].contains(&name)
+            [AGENT, OVERRIDE, ACKNOWLEDGED, HISTORY].contains(&name)
                 || [HELD, PENDING, COMPLETED].iter().any(|kind| name.starts_with(kind))
         };
         key.strip_prefix(PREFIX).is_some_and(is_ours)
@@ -235,15 +310,24 @@ impl Annotations {
             (self.agent, self.fingerprints) = (Some(record), fingerprints);
         } else if name == OVERRIDE {
             self.overrule = Some(serde_json::from_str(value)?);
+            self.signed_overrides = serde_json::from_str(value).unwrap_or_default();
+        } else if name == HISTORY {
+            self.ledger.history = serde_json::from_str(value)?;
         } else if name == ACKNOWLEDGED {
             self.acknowledged = Some(serde_json::from_str(value)?);
         } else if let Some(uid) = name.strip_prefix(HELD) {
-            let held: Held = serde_json::from_str(value)?;
+            let StoredHold::<Held, HoldDetails> { held, details } = serde_json::from_str(value)?;
             check(&held.rule_name)?;
             if !is_readiness_key(&held.taint.key) {
                 return Err("key is not a readiness taint".into());
             }
+            if details.stuck.as_ref().is_some_and(|stuck| !is_free_condition(&stuck.condition)) {
+                return Err("stuck.condition is not one that an escalation may set".into());
+            }
             self.ledger.held.insert(uid.to_owned(), held);
+            self.ledger
+                .details
+                .extend((details != HoldDetails::default()).then(|| (uid.to_owned(), details)));
         } else if let Some(uid) = name.strip_prefix(PENDING) {
             let StoredPending { pending, cause } = serde_json::from_str(value)?;
             check(&pending.rule_name)?;
@@ -251,8 +335,10 @@ impl Annotations {
             self.ledger.pending.insert(uid.to_owned(), pending);
         } else if let Some(id) = name.strip_prefix(COMPLETED) {
             // The older marker ends in the rule's name, and its value says nothing.
-            let completed = serde_json::from_str(value).unwrap_or(Completed { rule_name: id.to_owned() });
+            let older = StoredCompleted { completed: Completed { rule_name: id.to_owned() }, returned: None };
+            let StoredCompleted { completed, returned } = serde_json::from_str(value).unwrap_or(older);
             check(&completed.rule_name)?;
+            self.ledger.returned.extend(returned.map(|since| (id.to_owned(), since)));
             self.ledger.completed.insert(id.to_owned(), completed);
         }
         Ok(())
@@ -293,6 +379,15 @@ mod tests {
                 "held-u1",
                 r#"{"effect":"NoSchedule","key":"readiness.k8s.io/gpu","rule-name":"gpu","since":"2026-01-01T00:00:05Z"}"#,
             ),
+            ("bootstrap-completed-u4", r#"{"rule-name":"csi","taintBackSince":"2026-01-01T00:00:06Z"}"#),
+            (
+                "held-u5",
+                r#"{"adopted":true,"effect":"NoSchedule","key":"readiness.k8s.io/ssd","rule-name":"ssd","since":"2026-01-01T00:00:05Z","stuck":{"condition":"StorageReady","since":"2026-01-01T00:30:05Z","status":"False"},"why":"a/B is missing"}"#,
+            ),
+            (
+                "history",
+                r#"{"holds":[{"endedBy":"ConditionsMet","rule":"cni","since":"2026-01-01T00:00:01Z","until":"2026-01-01T00:00:04Z","why":"a/B is False"}],"startups":[{"condition":"a/B","rule":"cni","seconds":4}]}"#,
+            ),
             ("pending-u2", r#"{"reason":"Budget","rule-name":"disk","since":"2026-01-01T00:00:07Z"}"#),
         ];
         let annotations = read(&stored);
@@ -303,8 +398,8 @@ mod tests {
             written
                 .iter()
                 .map(|(key, value)| (key.clone(), parse(value.as_ref().unwrap())))
-                .collect::<Vec<_>>(),
-            stored.map(|(name, value)| (format!("{PREFIX}{name}"), parse(value))),
+                .collect::<BTreeMap<_, _>>(),
+            stored.map(|(name, value)| (format!("{PREFIX}{name}"), parse(value))).into(),
         );
     }
 

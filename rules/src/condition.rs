@@ -19,9 +19,21 @@ pub const WRITE_REFUSED: &str = "WriteRefused";
 /// The reason of a condition whose probe passes.
 pub const PROBE_PASSED: &str = "ProbePassed";
 
+/// The reason of the condition that an escalation sets.
+pub const HELD_TOO_LONG: &str = "HeldTooLong";
+
+pub(crate) const KUBERNETES_CONDITIONS: [&str; 5] =
+    ["Ready", "NetworkUnavailable", "MemoryPressure", "DiskPressure", "PIDPressure"];
+
 /// Whether kubelet or a cloud controller writes this condition, so that no probe may.
 pub fn is_kubernetes_condition(name: &str) -> bool {
-    matches!(name, "Ready" | "NetworkUnavailable" | "MemoryPressure" | "DiskPressure" | "PIDPressure")
+    KUBERNETES_CONDITIONS.contains(&name)
+}
+
+/// Whether an escalation may set a condition of this name.
+pub(crate) fn is_free_condition(name: &str) -> bool {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c));
+    is_plain && (1..=316).contains(&name.len()) && name != AGENT_READY && !is_kubernetes_condition(name)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -59,6 +59,21 @@ impl fmt::Display for Human {
     }
 }
 
+/// For `#[serde(with)]` on a Go duration.
+pub(crate) mod required {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        super::optional::serialize(&Some(*value), to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        super::parse(&String::deserialize(from)?).map_err(Error::custom)
+    }
+}
+
 /// For `#[serde(with)]` on an optional Go duration.
 pub(crate) mod optional {
     use std::time::Duration;

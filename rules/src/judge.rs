@@ -83,16 +83,17 @@ pub fn judge<'a>(
         None => Assessment { outcome: Outcome::Undecided, findings: Vec::new() },
     };
     let tainted = spec.is_some_and(|spec| node.has_taint(&spec.taint.id()));
-    let completed = node.annotations.ledger.has_completed(rule)
+    let ledger = &node.annotations.ledger;
+    let completed = (ledger.has_completed(rule) || ledger.inherits(rule))
         && spec.is_some_and(|spec| {
             spec.enforcement_mode == EnforcementMode::BootstrapOnly && !(rebooted && spec.recheck_on_reboot)
         });
-    let overrule =
-        node.annotations.overrule.as_ref().filter(|overrule| overrule.covers(&rule.name, now.wall));
+    let overridden_until =
+        node.annotations.overrides(now.wall).covering(&rule.name, now.wall).map(|it| it.order.until);
 
-    let (stance, timer) = match (spec, overrule, rule.freeze()) {
+    let (stance, timer) = match (spec, overridden_until, rule.freeze()) {
         (None, ..) if rule.terminating || rule.spec().is_some() => (Stance::Unmatched, None),
-        (_, Some(overrule), _) => (Stance::Overridden, Some(between(now.wall, overrule.until))),
+        (_, Some(until), _) => (Stance::Overridden, Some(between(now.wall, until))),
         (_, _, Some(freeze)) => (Stance::Frozen(freeze), None),
         (None, ..) => (Stance::Frozen(Freeze::CannotBeApplied), None),
         (Some(spec), ..) => {
@@ -196,11 +197,23 @@ impl fmt::Display for Freeze {
 }
 
 impl Judgement<'_> {
-    /// As `Display`, but with the cause of a wait where the agent has recorded one.
+    /// Whether the taint of a completed bootstrap is there again, and on no other rule's account.
+    pub fn has_taint_back(&self, ledger: &Ledger) -> bool {
+        let is_unowned = |spec: &Spec| ledger.owners(&spec.taint.id()).next().is_none();
+        matches!(self.stance, Stance::Completed | Stance::Waiting(_))
+            && self.completed
+            && self.tainted
+            && self.rule.spec().is_some_and(is_unowned)
+    }
+
+    /// As `Display`, but with what only the Node's annotations tell.
     pub fn explain(&self, ledger: &Ledger) -> String {
         match (self.stance, ledger.causes.get(&self.rule.uid)) {
             (Stance::Waiting(_), Some(cause)) => {
                 format!("{}, but {}", self.assessment, printable(cause, 512))
+            }
+            (Stance::Completed, _) if self.has_taint_back(ledger) => {
+                format!("something has put the taint back after bootstrap, and {}", self.assessment)
             }
             _ => self.to_string(),
         }

@@ -19,10 +19,13 @@ mod assess;
 pub mod bookmark;
 mod condition;
 pub mod duration;
+mod escalation;
 mod forecast;
+pub mod history;
 mod judge;
 pub mod names;
 mod node;
+pub mod overrides;
 mod plan;
 mod rule;
 pub mod slots;
@@ -36,15 +39,16 @@ pub use api::{
 };
 pub use assess::{Assessment, Evidence, Finding, Outcome};
 pub use condition::{
-    AGENT_READY, CONFIG_INVALID, Condition, PROBE_PASSED, Status, Verdict, Verdicts, WRITE_REFUSED,
-    is_kubernetes_condition,
+    AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, Verdict, Verdicts,
+    WRITE_REFUSED, is_kubernetes_condition,
 };
+pub use escalation::{Escalation, HoldAge};
 pub use forecast::{Forecast, forecast, keepers};
 pub use judge::{Freeze, Judgement, Stance, Wait, judge};
 pub use node::{NodeView, SlimNode};
 pub use plan::{
     Action, Agenda, Change, ConditionWrite, Decision, NodeWrite, Overruling, Reason, Step, TaintWrite,
-    Target, agenda, overrule, plan,
+    Target, agenda, overrule, plan, set_overrides,
 };
-pub use rule::{Rule, StoredRule};
+pub use rule::{CountedRule, Rule, StoredRule};
 pub use survey::{AgentHealth, Position, Standing, Tally, survey, unclaimed_taints};

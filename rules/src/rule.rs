@@ -7,7 +7,11 @@ use kube::{Resource, core::ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{NodeReadinessRule, Spec};
+use crate::{
+    NodeReadinessRule, Spec,
+    api::{Additions, Escalate},
+    slots,
+};
 
 /// A rule read without its status, which can be a megabyte, and without trusting its spec, so that one
 /// malformed rule cannot fail a whole list.
@@ -19,6 +23,23 @@ pub struct StoredRule {
     pub spec: Value,
 }
 
+/// A [`StoredRule`] with the one figure of its status that a `maxHeld` in percent goes by.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = NodeReadinessRule)]
+pub struct CountedRule {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: SlimStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct SlimStatus {
+    #[serde(default)]
+    summary: Value,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
@@ -28,22 +49,41 @@ pub struct Rule {
     /// Deleted, but kept by a finalizer. It counts as gone.
     pub terminating: bool,
     spec: Option<Spec>,
+    additions: Additions,
     defect: Option<String>,
+    matched: Option<u32>,
+    escalation_slots: String,
 }
 
 impl Rule {
     pub fn new(name: impl Into<String>, uid: impl Into<String>, spec: Spec) -> Self {
-        let defect = spec.defects().first().map(ToString::to_string);
+        Self::with_additions(name, uid, spec, Additions::default())
+    }
+
+    pub fn with_additions(
+        name: impl Into<String>,
+        uid: impl Into<String>,
+        spec: Spec,
+        additions: Additions,
+    ) -> Self {
+        let defect = spec.defects().iter().chain(&additions.problems(&spec)).next().map(ToString::to_string);
         // A malformed selector cannot say that a node has stopped matching, so it must not be asked.
         let spec = spec.node_selector.validate().is_ok().then_some(spec);
+        Self { spec, additions, defect, ..Self::blank(name.into(), uid.into()) }
+    }
+
+    fn blank(name: String, uid: String) -> Self {
         Self {
-            name: name.into(),
-            uid: uid.into(),
+            escalation_slots: slots::of_escalations(&uid),
+            name,
+            uid,
             generation: 1,
             created: None,
             terminating: false,
-            spec,
-            defect,
+            spec: None,
+            additions: Additions::default(),
+            defect: None,
+            matched: None,
         }
     }
 
@@ -53,18 +93,45 @@ impl Rule {
         let generation = metadata.generation.unwrap_or_default();
         let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
         let terminating = metadata.deletion_timestamp.is_some();
-        match Spec::deserialize(spec) {
-            Ok(spec) => Self { generation, created, terminating, ..Self::new(name, uid, spec) },
+        let rule = match Spec::deserialize(spec).and_then(|read| Ok((read, Additions::read(spec)?))) {
+            Ok((spec, additions)) => Self::with_additions(name, uid, spec, additions),
             Err(error) => {
                 let defect = Some(crate::text::printable(&format!("spec: {error}"), 256));
-                Self { name, uid, generation, created, terminating, spec: None, defect }
+                Self { defect, ..Self::blank(name, uid) }
             }
-        }
+        };
+        Self { generation, created, terminating, ..rule }
     }
 
     /// `None` if the spec cannot be read, or does not say which nodes it means.
     pub fn spec(&self) -> Option<&Spec> {
         self.spec.as_ref()
+    }
+
+    pub fn additions(&self) -> &Additions {
+        &self.additions
+    }
+
+    pub fn escalate(&self) -> Option<&Escalate> {
+        self.additions.escalate.as_ref()
+    }
+
+    /// What stands in place of the rule's UID on the slots of its escalations.
+    pub fn escalation_slots(&self) -> &str {
+        &self.escalation_slots
+    }
+
+    /// How many nodes the rule matches, as last told.
+    pub fn matched(&self) -> Option<u32> {
+        self.matched
+    }
+
+    /// Turns a percentage into the spec's `max_held`: rounded down, and at least 1.
+    pub fn set_matched(&mut self, matched: Option<u32>) {
+        self.matched = matched;
+        if let (Some(spec), Some(percent)) = (&mut self.spec, self.additions.max_held_percent) {
+            spec.max_held = Some((matched.unwrap_or(0).saturating_mul(percent.into()) / 100).max(1));
+        }
     }
 
     /// Why the rule cannot be applied, if it cannot.
@@ -81,5 +148,13 @@ impl Rule {
 impl From<StoredRule> for Rule {
     fn from(stored: StoredRule) -> Self {
         Self::read(&stored.metadata, &stored.spec)
+    }
+}
+
+impl From<CountedRule> for Rule {
+    fn from(CountedRule { metadata, spec, status }: CountedRule) -> Self {
+        let mut rule = Self::read(&metadata, &spec);
+        rule.set_matched(u32::deserialize(&status.summary["matched"]).ok());
+        rule
     }
 }

@@ -1,12 +1,22 @@
 //! The slots of a rule's `maxHeld` budget. Each is a Lease with a fixed name, so that the API server's
 //! refusal to create a name twice is what keeps the count.
+//!
+//! Escalations have slots of their own, which have [`of_escalations`] where others have the rule's UID. Those
+//! outlive their Node: otherwise replacing one node would make room for the next, until the fleet was gone.
 
 use std::collections::BTreeSet;
+
+use kube::core::ObjectMeta;
 
 use crate::{NodeView, Rule};
 
 /// The label on a slot's Lease. Its value is the rule's UID.
 pub const RULE_LABEL: &str = "readiness.k8s.io/rule-uid";
+
+/// The annotation by which an escalation's slot names its Node, since it can have no owner.
+pub const NODE_ANNOTATION: &str = "readiness.k8s.io/node-uid";
+
+const ESCALATIONS: &str = "-stuck";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slot {
@@ -20,6 +30,41 @@ pub struct Slot {
 impl Slot {
     pub fn backs(&self, rule: &Rule, node: &NodeView) -> bool {
         self.rule_uid == rule.uid && self.node_uid == node.uid
+    }
+
+    /// The slot that a Lease is, if it is one.
+    pub fn of(lease: &ObjectMeta) -> Option<Self> {
+        let (rule_uid, index) = parse_name(lease.name.as_ref()?)?;
+        let owner = lease.owner_references.iter().flatten().next().map(|owner| &owner.uid);
+        let node_uid = owner.or_else(|| lease.annotations.as_ref()?.get(NODE_ANNOTATION));
+        Some(Self {
+            rule_uid: rule_uid.to_owned(),
+            index,
+            node_uid: node_uid.cloned().unwrap_or_default(),
+            lease_uid: lease.uid.clone()?,
+        })
+    }
+
+    pub fn is_for_escalation(&self) -> bool {
+        escalating_rule(&self.rule_uid).is_some()
+    }
+}
+
+pub fn of_escalations(rule_uid: &str) -> String {
+    format!("{rule_uid}{ESCALATIONS}")
+}
+
+/// The reverse of [`of_escalations`].
+pub fn escalating_rule(slots: &str) -> Option<&str> {
+    slots.strip_suffix(ESCALATIONS)
+}
+
+/// How many slots there are under this id.
+pub fn limit(rules: &[Rule], id: &str) -> Option<u32> {
+    let find = |uid: &str| rules.iter().find(|rule| rule.uid == uid);
+    match escalating_rule(id) {
+        Some(uid) => Some(find(uid)?.escalate()?.max_nodes()),
+        None => find(id)?.spec()?.max_held,
     }
 }
 

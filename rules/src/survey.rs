@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
-use crate::{Evidence, Judgement, NodeView, Rule, Stance, Wait, duration::between, judge};
+use crate::{Evidence, Judgement, NodeView, Outcome, Rule, Stance, Wait, duration::between, judge};
 
 /// Allows for clock skew and a slow API server, beyond two missed heartbeats.
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
@@ -81,7 +81,9 @@ pub fn survey<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<
     let answers_for_taint = judgement.tainted && rule.freeze().is_none() && (wants_it || !others_own);
 
     let (position, since) = match judgement.stance {
-        _ if owned.is_some() || answers_for_taint => (Position::Held, owned.and_then(|held| held.since)),
+        _ if owned.is_some() || answers_for_taint => {
+            (Position::Held, owned.and_then(|held| held.since).or(ledger.returned.get(&rule.uid).copied()))
+        }
         Stance::Waiting(wait) if !judgement.tainted => {
             (Position::Deferred(wait), ledger.pending.get(&rule.uid).map(|pending| pending.since))
         }
@@ -115,14 +117,29 @@ pub struct Tally {
     pub deferred: BTreeMap<Wait, usize>,
     /// When the longest hold began.
     pub oldest_hold: Option<Timestamp>,
+    pub overridden: usize,
+    /// Of the held nodes, how many wait for each condition.
+    pub blocked: BTreeMap<String, usize>,
+    /// Counted by [`Self::count_on`] alone.
+    pub escalated: usize,
 }
 
 impl Tally {
+    pub fn count_on(&mut self, node: &NodeView, standing: &Standing) {
+        self.escalated += usize::from(node.annotations.ledger.stuck(&standing.judgement.rule.uid).is_some());
+        self.count(standing);
+    }
+
     pub fn count(&mut self, standing: &Standing) {
+        let Judgement { stance, assessment, .. } = &standing.judgement;
+        self.overridden += usize::from(*stance == Stance::Overridden);
         match standing.position {
             Position::Held => {
                 self.held += 1;
                 self.oldest_hold = self.oldest_hold.into_iter().chain(standing.since).min();
+                for finding in assessment.deciding().filter(|_| assessment.outcome != Outcome::Met) {
+                    *self.blocked.entry(finding.requirement.condition.clone()).or_default() += 1;
+                }
             }
             Position::Deferred(wait) => *self.deferred.entry(wait).or_default() += 1,
             Position::Released => self.released += 1,

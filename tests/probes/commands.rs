@@ -91,3 +91,40 @@ async fn wait_gives_up_in_time_and_refuses_what_it_cannot_wait_for() {
         assert!(output.code == Some(code) && output.stderr.contains(message), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn node_labels_choose_among_the_probes_for_a_condition_in_several_places() {
+    let root = Folder::new();
+    let probe = |path: &str, pool: Option<&str>| {
+        let selector = pool.map(|pool| json!({"matchLabels": {"pool": pool}}));
+        json!({"condition": "Disk", "file": {"path": path}, "nodeSelector": selector})
+    };
+    let file =
+        |name: &str, probes: &[serde_json::Value]| root.write(name, json!({"probes": probes}).to_string());
+    let pools = file("pools.yaml", &[probe("/gpu", Some("gpu")), probe("/other", None)]);
+    let extra = file("extra/a.yaml", &[json!({"condition": "Extra", "file": {"path": "/gpu"}})]);
+    root.write("gpu", "");
+    let run = |args: &[&str]| {
+        let agent =
+            agent().args(args).arg("--probes").arg(&pools).arg("--probes").arg(extra.parent().unwrap());
+        agent.arg("--host-root").arg(root.path())
+    };
+    assert!(run(&["check", "--node-labels=pool=gpu,zone=a"]).await.ok().contains("\n2 passed\n"));
+    assert!(run(&["check", "--node-labels=pool=cpu"]).await.stdout.contains("/other does not exist"));
+    run(&["wait", "--for=Disk", "--node-labels=pool=gpu"]).await.ok();
+    assert!(run(&["wait", "--for=Disk"]).await.err().contains("choose with --node-labels"));
+
+    let overlap = file("overlap.yaml", &[probe("/cpu", Some("cpu"))]);
+    assert!(
+        run(&["check"])
+            .arg("--probes")
+            .arg(overlap)
+            .await
+            .err()
+            .contains("pools.yaml:1, which may run on the same node")
+    );
+    let shadowed = file("shadowed.yaml", &[probe("/other", None), probe("/gpu", Some("gpu"))]);
+    assert!(
+        agent().args(["check", "--probes"]).arg(shadowed).await.err().contains("which always comes first")
+    );
+}

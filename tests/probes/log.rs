@@ -25,7 +25,7 @@ impl Followed {
         log["patterns"] = json!([{"matches": r"^bad \d", "reason": "Bad"}]);
         let probes = root.probes([json!({"log": log, "interval": "100ms"})]);
         let prober =
-            Prober::start(probes, Host::new(root.path().into()), String::new(), &mut Default::default());
+            Prober::start(&[probes], Host::new(root.path().into()), String::new(), &mut Default::default());
         let followed = Self { root, prober: prober.unwrap() };
         followed.says("True").await;
         followed

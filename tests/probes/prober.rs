@@ -25,9 +25,13 @@ struct Rig {
 impl Rig {
     fn start(root: Folder) -> Self {
         let mut registry = Registry::default();
-        let prober =
-            Prober::start(root.at("probes.d"), Host::new(root.path().into()), String::new(), &mut registry)
-                .unwrap();
+        let prober = Prober::start(
+            &[root.at("probes.d")],
+            Host::new(root.path().into()),
+            String::new(),
+            &mut registry,
+        )
+        .unwrap();
         Self { root, prober, registry }
     }
 

@@ -149,6 +149,29 @@ async fn an_older_agent_leaves_a_rule_with_an_autoscaler_key_alone() {
     }
 }
 
+#[tokio::test]
+async fn an_older_agent_holds_no_node_for_a_percentage_or_a_successor_and_passes_over_escalate() {
+    let cluster = Cluster::private().start().await;
+    let selector = json!({"matchLabels": {"test": "successor"}, "unlessBootstrappedBy": "old"});
+    for (name, spec, complaint) in [
+        ("percent", json!({"maxHeld": "30%"}), Some("30%")),
+        (
+            "successor",
+            json!({"enforcementMode": "bootstrap-only", "nodeSelector": selector}),
+            Some("unlessBootstrappedBy"),
+        ),
+        ("escalating", json!({"escalate": {"after": "1s"}}), None),
+    ] {
+        cluster.create_rule(rule(name, "example.com/Missing", spec)).await;
+        cluster.create_node(name, &[("test", name)], &[]).await;
+        let recorder = cluster.record_node(name).await;
+        let agent = cluster.agent(name).program(old(AGENT)).start().await;
+        agent.wait_log(complaint.unwrap_or("holding with")).await;
+        let was_held = recorder.taint_history(&format!("readiness.k8s.io/{name}")).await.contains(&true);
+        assert_eq!(was_held, complaint.is_none(), "{name}");
+    }
+}
+
 /// What it saves can become the fixtures of that release.
 #[tokio::test]
 async fn the_earlier_release_accepts_the_probe_fixtures_and_its_objects_are_saved() {

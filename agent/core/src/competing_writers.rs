@@ -134,8 +134,17 @@ fn differences(old: &NodeView, new: &NodeView, rules: &[Rule], state: &AgentStat
 
     let (was, is) = (&old.annotations.ledger, &new.annotations.ledger);
     let records = was.mentions().chain(is.mentions()).map(|(id, _)| id).filter(|id| {
-        (was.held.get(*id), was.pending.get(*id), was.causes.get(*id), was.completed.get(*id))
-            != (is.held.get(*id), is.pending.get(*id), is.causes.get(*id), is.completed.get(*id))
+        let [was, is] = [was, is].map(|of| {
+            (
+                of.held.get(*id),
+                of.stuck(id),
+                of.pending.get(*id),
+                of.causes.get(*id),
+                of.completed.get(*id),
+                of.returned.get(*id),
+            )
+        });
+        was != is
     });
     let records = records.map(|id| match rules.iter().find(|rule| rule.uid == *id || rule.name == *id) {
         Some(rule) => Target::of(rule, new),

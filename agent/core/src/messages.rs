@@ -51,10 +51,9 @@ pub enum Input {
     /// Those of the probes that apply to [`crate::Core::node`], and why the probe files are not the ones in use.
     Verdicts {
         verdicts: Verdicts,
+        bookmarks: Bookmarks,
         config_error: Option<String>,
     },
-    /// Those that go with the verdicts.
-    Bookmarks(Bookmarks),
     Reply(Reply),
 }
 
@@ -78,6 +77,8 @@ pub struct Lease {
 pub enum RuleQuery {
     /// The rule as of this revision or later, which the API server may answer from its cache.
     Fetch { name: String, resource_version: String },
+    /// The same, for the count of nodes in its status.
+    Count { name: String, resource_version: String },
     /// A live read, to learn whether the rule that the Node's annotations file under `id` is gone.
     LookUp { name: String, id: String },
 }
@@ -121,6 +122,7 @@ pub enum Work {
     Write(Target),
     /// By name.
     ReadRule(String),
+    CountNodes(String),
     ListSlots,
     /// By rule UID.
     TakeSlot(String),
@@ -129,7 +131,10 @@ pub enum Work {
 
 impl Work {
     pub fn is_on_slots(&self) -> bool {
-        matches!(self, Self::WatchSlots | Self::ListSlots | Self::TakeSlot(_) | Self::FreeSlot(_))
+        matches!(
+            self,
+            Self::WatchSlots | Self::CountNodes(_) | Self::ListSlots | Self::TakeSlot(_) | Self::FreeSlot(_)
+        )
     }
 }
 
@@ -145,6 +150,7 @@ impl fmt::Display for Work {
             Self::Write(Target::Records) => write!(f, "update the Node's annotations"),
             Self::Write(Target::Condition(name)) => write!(f, "update the Node's condition {name}"),
             Self::ReadRule(name) => write!(f, "read a rule ({name})"),
+            Self::CountNodes(name) => write!(f, "read how many nodes a rule ({name}) matches"),
             Self::ListSlots | Self::TakeSlot(_) | Self::FreeSlot(_) => write!(f, "use the slots of maxHeld"),
         }
     }
@@ -155,10 +161,13 @@ pub enum Report {
     /// The API server has shown that the write landed.
     Written {
         write: Arc<NodeWrite>,
+        before: Arc<NodeView>,
         after: Arc<NodeView>,
         took: Duration,
     },
     NotWritten(Arc<NodeWrite>),
+    /// Another writer got to the Node first.
+    Overtaken(Arc<NodeWrite>),
     Failed(Work, Failure),
     /// It has succeeded, or is no longer needed.
     Recovered(Work),

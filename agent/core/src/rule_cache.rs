@@ -46,6 +46,15 @@ impl RuleCache {
         &self.rules
     }
 
+    /// Unlike the cached rule, it moves with the status too.
+    pub fn revision(&self, name: &str) -> Option<&str> {
+        Some(&self.mirror.items.get(name)?.listing.resource_version)
+    }
+
+    pub fn set_matched(&mut self, name: &str, matched: Option<u32>) {
+        self.rules.iter_mut().filter(|rule| rule.name == name).for_each(|rule| rule.set_matched(matched));
+    }
+
     pub fn is_watched(&self) -> bool {
         self.mirror.is_current() || self.all_deleted
     }
@@ -146,7 +155,7 @@ impl RuleCache {
             other => other.map(Some),
         };
         let done = match query {
-            RuleQuery::Fetch { name, resource_version } => {
+            RuleQuery::Fetch { name, resource_version } | RuleQuery::Count { name, resource_version } => {
                 found.map(|found| self.take_fetched(&name, resource_version, found))
             }
             RuleQuery::LookUp { id, .. } => self.take_looked_up(id, found),
@@ -196,7 +205,7 @@ impl RuleCache {
 
 impl RuleQuery {
     pub fn name(&self) -> &str {
-        let (Self::Fetch { name, .. } | Self::LookUp { name, .. }) = self;
+        let (Self::Fetch { name, .. } | Self::Count { name, .. } | Self::LookUp { name, .. }) = self;
         name
     }
 

@@ -19,4 +19,4 @@ pub mod values;
 pub use kinds::Check;
 pub use parse::{LoadError, schema};
 pub use probe::Probe;
-pub use set::{MAX_FILE_BYTES, ProbeSet};
+pub use set::{MAX_FILE_BYTES, ProbeSet, for_node};

@@ -69,7 +69,7 @@ macro_rules! entry {
             pass_reason: Option<Reason>,
             /// Its reason for a failure; the kind's own if omitted.
             fail_reason: Option<Reason>,
-            /// Run only on nodes with these labels.
+            /// Run only on nodes with these labels. Of several probes for one condition, the first that matches runs.
             node_selector: Option<Selector>,
             /// Write False for a pass and True for a failure, for a condition that names a problem.
             #[serde(default)]

@@ -1,6 +1,7 @@
 //! The probes of several files, and the limits that span them.
 
-use std::collections::{HashMap, HashSet};
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::parse::{LoadError, Parsed, parse};
@@ -14,8 +15,8 @@ const MAX_PROBES: usize = 1000;
 pub struct ProbeSet {
     probes: Vec<Probe>,
     presets: HashSet<Preset>,
-    /// The file and line of each condition.
-    origins: HashMap<String, (PathBuf, u64)>,
+    /// The file and line of each probe.
+    origins: Vec<(PathBuf, u64)>,
 }
 
 impl ProbeSet {
@@ -32,20 +33,31 @@ impl ProbeSet {
                 probes.extend(own.into_iter().map(|(_, probe)| (line, probe)));
             }
         }
+        let first_in_file = self.probes.len();
         for (line, probe) in probes {
             let refuse = |cause| Err(LoadError::new(file, Some(line), cause));
-            if let Some(condition) = probe.condition()
-                && let Some((file, line)) = self.origins.insert(condition.into(), (file.into(), line))
+            let mut earlier = self.probes.iter().enumerate();
+            if let Some((index, _)) = earlier.find(|(index, it)| clashes(it, &probe, *index >= first_in_file))
             {
-                let first = file.display();
+                let (condition, (first, line)) = (&probe.name, &self.origins[index]);
+                let cure = match index >= first_in_file {
+                    true => {
+                        "which always comes first; rename or remove one, or give the first a narrower nodeSelector"
+                    }
+                    false => {
+                        "which may run on the same node; rename or remove one, or tell them apart by nodeSelector"
+                    }
+                };
                 return refuse(format!(
-                    "{condition} already has a probe at {first}:{line}; rename or remove one"
+                    "{condition} already has a probe at {}:{line}, {cure}",
+                    first.display()
                 ));
             }
             if self.probes.len() == MAX_PROBES {
                 return refuse(format!("more than the limit of {MAX_PROBES} probes"));
             }
             self.probes.push(probe);
+            self.origins.push((file.into(), line));
         }
         Ok(self)
     }
@@ -53,4 +65,33 @@ impl ProbeSet {
     pub fn into_probes(self) -> Vec<Probe> {
         self.probes
     }
+}
+
+/// Within a file the order settles which of two probes runs. Between files nothing does.
+fn clashes(earlier: &Probe, later: &Probe, in_one_file: bool) -> bool {
+    if earlier.condition().is_none() || earlier.condition() != later.condition() {
+        return false;
+    }
+    let [earlier, later] = [earlier, later].map(|probe| probe.node_selector.clone().unwrap_or_default());
+    if !in_one_file {
+        return earlier.overlaps(&later);
+    }
+    earlier.match_labels.iter().all(|(key, value)| later.match_labels.get(key) == Some(value))
+        && earlier.match_expressions.iter().all(|test| later.match_expressions.contains(test))
+}
+
+/// The probes that run on a node with these labels: for each condition, the first that selects it. While the labels
+/// are unknown, only those that run on every node.
+pub fn for_node<'a, P: Borrow<Probe>>(
+    probes: &'a [P],
+    labels: Option<&'a BTreeMap<String, String>>,
+) -> impl Iterator<Item = &'a P> {
+    let mut settled = HashSet::new();
+    probes.iter().filter(move |&probe| {
+        let probe: &Probe = probe.borrow();
+        let selects = probe.node_selector.as_ref().map_or(Some(true), |it| Some(it.matches(labels?)));
+        selects != Some(false)
+            && probe.condition().is_none_or(|name| settled.insert(name))
+            && selects.is_some()
+    })
 }

@@ -14,8 +14,8 @@ use kube::{
 };
 use plumbing::{Failure, FailureKind, protobuf, request};
 use rules::{
-    Change, NodeView, SlimNode, StoredRule,
-    slots::{self, RULE_LABEL, Slot},
+    Change, CountedRule, NodeView, SlimNode,
+    slots::{self, NODE_ANNOTATION, RULE_LABEL, Slot},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -31,7 +31,7 @@ pub struct Api {
     pub client: Client,
     pub nodes: kube::Api<SlimNode>,
     pub leases: kube::Api<Lease>,
-    rules: kube::Api<StoredRule>,
+    rules: kube::Api<CountedRule>,
     node_name: String,
 }
 
@@ -63,7 +63,9 @@ impl Api {
             }
             Request::ReadRule(query) => {
                 let params = match &query {
-                    RuleQuery::Fetch { resource_version, .. } => GetParams::at(resource_version),
+                    RuleQuery::Fetch { resource_version, .. } | RuleQuery::Count { resource_version, .. } => {
+                        GetParams::at(resource_version)
+                    }
                     RuleQuery::LookUp { .. } => GetParams::default(),
                 };
                 let rule = request(self.rules.get_with(query.name(), &params)).await;
@@ -122,22 +124,21 @@ impl Api {
     }
 
     fn lease(&self, rule_uid: String, index: u32, node_uid: String) -> Lease {
-        let owner = OwnerReference {
-            api_version: "v1".to_owned(),
-            kind: "Node".to_owned(),
-            name: self.node_name.clone(),
-            uid: node_uid,
-            ..OwnerReference::default()
-        };
-        Lease {
-            metadata: ObjectMeta {
-                name: Some(slots::name(&rule_uid, index)),
-                labels: Some([(RULE_LABEL.to_owned(), rule_uid)].into()),
-                owner_references: Some(vec![owner]),
-                ..ObjectMeta::default()
-            },
-            spec: Some(LeaseSpec { holder_identity: Some(self.node_name.clone()), ..LeaseSpec::default() }),
+        let mut metadata = ObjectMeta { name: Some(slots::name(&rule_uid, index)), ..ObjectMeta::default() };
+        if slots::escalating_rule(&rule_uid).is_some() {
+            metadata.annotations = Some([(NODE_ANNOTATION.to_owned(), node_uid)].into());
+        } else {
+            metadata.owner_references = Some(vec![OwnerReference {
+                api_version: "v1".to_owned(),
+                kind: "Node".to_owned(),
+                name: self.node_name.clone(),
+                uid: node_uid,
+                ..OwnerReference::default()
+            }]);
         }
+        metadata.labels = Some([(RULE_LABEL.to_owned(), rule_uid)].into());
+        let spec = LeaseSpec { holder_identity: Some(self.node_name.clone()), ..LeaseSpec::default() };
+        Lease { metadata, spec: Some(spec) }
     }
 }
 
@@ -162,13 +163,6 @@ fn unusable(error: impl ToString) -> Failure {
 }
 
 pub fn slot_of(Lease { metadata, spec }: Lease) -> Option<agent_core::Lease> {
-    let (rule_uid, index) = slots::parse_name(metadata.name.as_ref()?)?;
-    let owner = metadata.owner_references.into_iter().flatten().next();
-    let slot = Slot {
-        rule_uid: rule_uid.to_owned(),
-        index,
-        node_uid: owner.map(|owner| owner.uid).unwrap_or_default(),
-        lease_uid: metadata.uid?,
-    };
+    let slot = Slot::of(&metadata)?;
     Some(agent_core::Lease { slot, holder: spec.and_then(|spec| spec.holder_identity).unwrap_or_default() })
 }

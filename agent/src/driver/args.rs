@@ -16,9 +16,9 @@ pub struct Args {
     /// The agent's own kubeconfig, or a list a:b; read again when it changes [default: the pod's ServiceAccount]
     #[arg(long, env = "KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<OsString>,
-    /// The folder of probe files
+    /// A folder of probe files, or one file; may be repeated
     #[arg(long, env = "NODE_READINESS_PROBES", value_name = "DIR", default_value = DEFAULT_FOLDER)]
-    pub probes: PathBuf,
+    pub probes: Vec<PathBuf>,
     /// host or daemonset. On a node that has both, the host agent enforces
     #[arg(long, env = "NODE_READINESS_MODE", default_value = "host")]
     pub mode: Mode,

@@ -63,8 +63,8 @@ impl Agent {
 
     fn act(&mut self) {
         let (now, config_error) = (self.clock.now(), self.prober.config_error().map(ToString::to_string));
-        self.core.handle(Input::Bookmarks(self.prober.bookmarks()), now);
-        self.core.handle(Input::Verdicts { verdicts: self.prober.verdicts(), config_error }, now);
+        let (verdicts, bookmarks) = (self.prober.verdicts(), self.prober.bookmarks());
+        self.core.handle(Input::Verdicts { verdicts, bookmarks, config_error }, now);
         self.link.send_requests(&mut self.core, now);
         self.reporter.take_reports(&mut self.core, self.link.client(), now);
         for (reason, notice) in self.prober.take_notices(now.uptime) {

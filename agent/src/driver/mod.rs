@@ -61,7 +61,7 @@ async fn start(args: &Args) -> Result<Agent, StartError> {
     let (clock, hangup) = (Clock::start(), signal(SignalKind::hangup())?);
     let mut registry = plumbing::metrics::registry();
     let host = Host::new(args.host_root.clone());
-    let prober = Prober::start(args.probes.clone(), host, args.node_name(), &mut registry)?;
+    let prober = Prober::start(&args.probes, host, args.node_name(), &mut registry)?;
     let systemd = Systemd::new(args.gate_timeout);
     let (config, link) = configure(args, &systemd)?;
     let observing = if args.observe { ", observing only" } else { "" };

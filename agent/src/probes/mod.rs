@@ -16,7 +16,7 @@ mod host;
 mod kinds;
 mod outcome;
 
-pub use engine::folder::{load, load_if_present};
+pub use engine::folder::{load, load_all};
 pub use engine::prober::{Prober, Problems};
 pub use host::launcher;
 pub use host::root::Host;

@@ -60,8 +60,12 @@ impl Introspection<'_> {
 
     fn report(&self) -> Report {
         let Self { core, now, .. } = *self;
-        let probes =
-            core.state().verdicts.clone().into_iter().filter(|(condition, _)| condition != AGENT_READY);
+        let probes = core
+            .state()
+            .verdicts
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| name != AGENT_READY && core.state().probes(name));
         let mut report = Report {
             node: core.config().node_name.clone(),
             mode: core.config().mode,
@@ -99,11 +103,13 @@ impl Introspection<'_> {
         let node = self.core.node().filter(|_| self.core.role() == Role::Enforcing);
         let read = |rule| {
             let mut tally = Tally::default();
-            tally.count(&survey(rule, node?, self.now.wall)?);
+            tally.count_on(node?, &survey(rule, node?, self.now.wall)?);
             Some(RuleReading { rule, tally, evaluated: self.reporter.evaluated_at })
         };
         let rules = self.core.rules().unwrap_or_default().iter().filter(|rule| !rule.terminating);
-        let mut scrape = Scrape::of(rules.clone().count(), &rules.filter_map(read).collect::<Vec<_>>());
+        let mut scrape = Scrape::of(rules.clone(), &rules.filter_map(read).collect::<Vec<_>>());
+        let is_unclaimed = |node| Some(unclaimed_taints(node, self.core.rules()?).next().is_some());
+        scrape.unclaimed(node.and_then(is_unclaimed).map_or(0, usize::from));
         scrape.single("agent_ready", "Whether /readyz passes", Some(self.problems().is_empty().into()));
         scrape.single(
             "agent_enforcing",

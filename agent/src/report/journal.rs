@@ -6,6 +6,7 @@ use agent_core::Role;
 use rules::{AGENT_READY, Action, Decision, TaintWrite, Target, duration::Human};
 use tracing::{Level, event, info, warn};
 
+use super::notes::Note;
 use crate::probes::Notice;
 
 pub fn decision(decision: &Decision) {
@@ -30,8 +31,14 @@ pub fn decision(decision: &Decision) {
     }
 }
 
-pub fn written(write: &TaintWrite) {
+pub fn written(write: &TaintWrite, notes: &[Note]) {
     write.decisions.iter().for_each(decision);
+    for Note { rule, reason, message, is_warning } in notes {
+        match is_warning {
+            true => warn!(rule, reason, "{message}"),
+            false => info!(rule, reason, "{message}"),
+        }
+    }
     let is_unsaid = |rule: &&String| write.decisions.iter().all(|decision| decision.rule != **rule);
     for rule in write.completes.iter().filter(is_unsaid) {
         info!(

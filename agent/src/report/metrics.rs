@@ -28,7 +28,7 @@ impl Metrics {
     pub fn written(
         &mut self,
         write: &TaintWrite,
-        node: &NodeView,
+        [before, after]: [&NodeView; 2],
         rules: &[Rule],
         state: &AgentState,
         now: Moment,
@@ -43,7 +43,17 @@ impl Metrics {
             self.activity.moved(&decision.rule, operation, latency);
         }
         for rule in write.completes.iter().filter_map(|name| find(name)) {
-            self.activity.completed(rule, node, now.wall);
+            self.activity.completed(rule, before, now.wall);
+        }
+        let known = before.annotations.ledger.history.startups.len();
+        after.annotations.ledger.history.startups.iter().skip(known).for_each(|it| self.activity.started(it));
+    }
+
+    pub fn overtaken(&mut self, write: &TaintWrite) {
+        for decision in &write.decisions {
+            if let Some(operation) = operation(decision) {
+                self.activity.conflicted(&decision.rule, operation, 1);
+            }
         }
     }
 
@@ -59,6 +69,9 @@ impl Metrics {
     pub fn evaluated(&mut self, judgement: &Judgement, took: Duration) {
         if judgement.stance != Stance::Unmatched {
             self.activity.evaluated(judgement.rule, took);
+            for operation in [Operation::ADD, Operation::REMOVE] {
+                self.activity.conflicted(&judgement.rule.name, operation, 0);
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod events;
 mod introspect;
 mod journal;
 mod metrics;
+mod notes;
 mod systemd;
 mod warnings;
 
@@ -61,11 +62,26 @@ impl Reporter {
 
     fn take(&mut self, report: Report, core: &Core, client: Option<&Client>, now: Moment) {
         match report {
-            Report::Written { write, after, took } => {
+            Report::Written { write, before, after, took } => {
                 let Change::Taints(write) = &write.change else { return };
-                journal::written(write);
-                self.metrics.written(write, &after, core.rules().unwrap_or_default(), core.state(), now);
+                let notes = notes::of(&before, write);
+                journal::written(write, &notes);
+                self.metrics.written(
+                    write,
+                    [&before, &after],
+                    core.rules().unwrap_or_default(),
+                    core.state(),
+                    now,
+                );
                 if let Some(client) = client {
+                    for note in notes.into_iter().filter(|note| note.is_warning) {
+                        self.events.warn(
+                            client,
+                            &after,
+                            note.reason,
+                            &Notice { message: note.message, count: 1 },
+                        );
+                    }
                     write
                         .decisions
                         .iter()
@@ -75,6 +91,11 @@ impl Reporter {
             Report::NotWritten(write) => {
                 if let Change::Taints(write) = &write.change {
                     self.metrics.failed(write);
+                }
+            }
+            Report::Overtaken(write) => {
+                if let Change::Taints(write) = &write.change {
+                    self.metrics.overtaken(write);
                 }
             }
             Report::Failed(work, failure) => {

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use rules::{AgentState, NodeView, Rule, duration::between, text::printable, unclaimed_taints};
+use rules::{
+    AgentState, NodeView, Rule, duration::between, overrides::Signed, text::printable, unclaimed_taints,
+};
 use tracing::warn;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -49,7 +51,36 @@ impl Warnings {
             (days < RENEW_WITHIN_DAYS).then(|| general("CertificateExpiring", message))
         });
 
-        let current: BTreeSet<Warning> = defects.chain(unclaimed).chain(unreadable).chain(expiring).collect();
+        let overrides = node.annotations.overrides(now);
+        let overrides = overrides.iter().map(|Signed { order, author }| {
+            let (rules, author) =
+                (Vec::from_iter(order.rules.iter().cloned()), author.as_deref().unwrap_or("someone"));
+            let message = format!(
+                "{author} has overridden {} until {}: {}",
+                rules.join(", "),
+                order.until,
+                order.reason
+            );
+            general("Override", message)
+        });
+        let unescalated = rules.iter().filter_map(|rule| {
+            let condition = rule.matching(&node.labels).and(rule.escalate())?.condition();
+            let why = match (state.probes(condition), state.slot_faults.contains_key(rule.escalation_slots()))
+            {
+                (true, _) => format!("a probe writes {condition}"),
+                (_, true) => "its slots cannot be used".to_owned(),
+                _ if state.refused.contains(rule.escalation_slots()) => {
+                    "escalate.maxNodes is used up".to_owned()
+                }
+                _ => return None,
+            };
+            let message = format!("rule {} cannot escalate a hold of this node: {why}", rule.name);
+            Some(Warning { reason: "NotEscalated", rule: Some(rule.name.clone()), message })
+        });
+
+        let current =
+            defects.chain(unclaimed).chain(unreadable).chain(expiring).chain(overrides).chain(unescalated);
+        let current: BTreeSet<Warning> = current.collect();
         for Warning { reason, rule, message } in current.difference(&self.said) {
             warn!(rule = rule.as_deref(), reason, "{}", printable(message, 1024));
         }

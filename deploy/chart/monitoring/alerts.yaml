@@ -1,4 +1,4 @@
-# A Prometheus rules file, and the source of the chart's PrometheusRule. docs/monitoring.md explains each alert.
+# A Prometheus rules file, and the source of the chart's PrometheusRule. docs/runbooks.md says what to do about each alert.
 #
 # Agents serve most of these names too, each for its own node. The join with node_readiness_shim_ready keeps
 # the fleet's figures whatever the jobs are called, and drops them while they are old. `max` makes two shims
@@ -31,6 +31,30 @@ groups:
           description: >-
             Rule {{ $labels.rule }} has no free slot of its maxHeld, so {{ $value }} failing node(s) stay in service.
             See `kubectl readiness status {{ $labels.rule }}`.
+
+      - alert: NodeReadinessNodeEscalated
+        expr: |
+          max by (cluster, rule) (
+            node_readiness_rule_escalated_nodes and ignoring (rule) node_readiness_shim_ready == 1
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A rule has given up on a node.
+          description: >-
+            Rule {{ $labels.rule }} has escalated {{ $value }} node(s), which a repair tool may now replace.
+            See `kubectl readiness status {{ $labels.rule }}`.
+
+      - alert: NodeReadinessUnclaimedTaint
+        expr: |
+          max by (cluster) (node_readiness_unclaimed_taint_nodes and node_readiness_shim_ready == 1) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A node is held by a taint that nothing will remove.
+          description: >-
+            {{ $value }} node(s) have a readiness taint that no rule claims.
+            See `kubectl readiness status`.
 
       - alert: NodeReadinessAgentSilent
         expr: |

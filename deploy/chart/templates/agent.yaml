@@ -1,28 +1,51 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
-{{- $probes := default list .Values.probes }}
-{{- $file := dict "probes" $probes }}
-{{- with .Values.presets }}{{ $_ := set $file "presets" . }}{{ end }}
+{{- $lists := dict "probes" (default list .Values.probes) }}
+{{- $files := dict "probes" (dict "probes" $lists.probes) }}
+{{- with .Values.presets }}{{ $_ := set $files.probes "presets" . }}{{ end }}
+{{- range $name, $probes := .Values.probeSets }}
+  {{- if $probes }}
+    {{- $_ := set $lists (printf "probeSets.%s" $name) $probes }}
+    {{- $_ := set $files (printf "probes.%s" $name) (dict "probes" $probes) }}
+  {{- end }}
+{{- end }}
 {{- $readsLogs := without (default list .Values.presets) "runtime" }}
 
 {{- /* A probe that can never pass would hold every node that a rule selects. */}}
 {{- $unquoted := (.Files.Get "generated.json" | fromJson).unquotedProbeFields }}
-{{- range $index, $probe := $probes }}
-  {{- include "node-readiness.requireText" (list $unquoted (printf "probes[%d]" $index) "" $probe) }}
-  {{- $name := or $probe.condition $probe.event }}
-  {{- range $check := default (list $probe) $probe.all }}
-    {{- $readsLogs = or $readsLogs $check.log }}
-    {{- range list "exec" "cri" }}
-      {{- if and (get $check .) (not $agent.hostAccess) }}
-        {{- fail (printf "probes[%d] (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $index $name .) }}
+{{- $earlier := list }}
+{{- range $list, $probes := $lists }}
+  {{- range $index, $probe := $probes }}
+    {{- $place := printf "%s[%d]" $list $index }}
+    {{- include "node-readiness.requireText" (list $unquoted $place "" $probe) }}
+    {{- $name := or $probe.condition $probe.event }}
+    {{- range $check := default (list $probe) $probe.all }}
+      {{- $readsLogs = or $readsLogs $check.log }}
+      {{- range list "exec" "cri" }}
+        {{- if and (get $check .) (not $agent.hostAccess) }}
+          {{- fail (printf "%s (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $place $name .) }}
+        {{- end }}
       {{- end }}
     {{- end }}
-  {{- end }}
-  {{- with $probe.pod }}
-    {{- if not (has .namespace (default list $agent.podProbeNamespaces)) }}
-      {{- fail (printf "probes[%d] (%s): agents may not read pods in %q. Add it to agent.podProbeNamespaces." $index $name .namespace) }}
+    {{- with $probe.pod }}
+      {{- if not (has .namespace (default list $agent.podProbeNamespaces)) }}
+        {{- fail (printf "%s (%s): agents may not read pods in %q. Add it to agent.podProbeNamespaces." $place $name .namespace) }}
+      {{- end }}
+    {{- end }}
+    {{- /* Only the plain overlaps; `kubectl readiness lint` and the agent find them all. */}}
+    {{- if $probe.condition }}
+      {{- range $earlier }}
+        {{- if and (ne .list $list) (eq .condition $probe.condition) (or (not .nodes) (not $probe.nodeSelector) (deepEqual .nodes $probe.nodeSelector)) }}
+          {{- fail (printf "%s: %s already has a probe in %s, which may run on the same node. Rename or remove one, or tell them apart by nodeSelector." $place $name .list) }}
+        {{- end }}
+      {{- end }}
+      {{- $earlier = append $earlier (dict "list" $list "condition" $probe.condition "nodes" $probe.nodeSelector) }}
     {{- end }}
   {{- end }}
+{{- end }}
+{{- $annotations := deepCopy (default dict $agent.podAnnotations) }}
+{{- range $name, $file := $files }}
+  {{- $_ := set $annotations (printf "readiness.k8s.io/%s" $name) (printf "%s\n" (toYaml $file)) }}
 {{- end -}}
 
 apiVersion: apps/v1
@@ -49,7 +72,7 @@ spec:
       # Probes are part of the template, so they roll out and back node by node. A ConfigMap would reach
       # every node at once.
       annotations:
-        {{- toYaml (merge (dict "readiness.k8s.io/probes" (printf "%s\n" (toYaml $file))) (default dict $agent.podAnnotations)) | nindent 8 }}
+        {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: node-readiness-agent
       {{- include "node-readiness.pod" (list . $agent) | nindent 6 }}
@@ -105,8 +128,10 @@ spec:
         - name: probes
           downwardAPI:
             items:
-              - path: probes.yaml
-                fieldRef: {fieldPath: "metadata.annotations['readiness.k8s.io/probes']"}
+              {{- range keys $files | sortAlpha }}
+              - path: {{ . }}.yaml
+                fieldRef: {fieldPath: "metadata.annotations['readiness.k8s.io/{{ . }}']"}
+              {{- end }}
         - name: host
           hostPath: {path: /, type: Directory}
         {{- if $agent.journal }}

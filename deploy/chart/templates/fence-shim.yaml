@@ -9,12 +9,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    # Rules have no namespace, so this narrows only the ConfigMaps.
+    # Rules have no namespace, so this narrows only the ConfigMaps and Leases.
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
     resourceRules:
       - {apiGroups: [readiness.node.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [nodereadinessrules]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [leases]}
   matchConditions:
     - name: is-the-shim
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:node-readiness-shim'
@@ -22,6 +23,9 @@ spec:
     - expression: request.operation != 'CREATE' || object.metadata.name == 'readiness-taints'
       reason: Forbidden
       message: the shim may create only the ConfigMap readiness-taints
+    - expression: request.operation != 'DELETE' || request.name.matches('-stuck-[0-9]+$')
+      reason: Forbidden
+      message: the shim may delete only the slots of escalations
     - expression: >-
         request.operation != 'UPDATE' ||
         dyn(object).spec == dyn(oldObject).spec &&

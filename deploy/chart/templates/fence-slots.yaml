@@ -33,9 +33,15 @@ spec:
     - expression: variables.lease.?spec.?holderIdentity.orValue('') == variables.node
       reason: Forbidden
       messageExpression: "'the agent of ' + variables.node + ' may take and free only slots that name its own node'"
+    # The slot of an escalation is meant to outlive its Node. The shim deletes it.
+    - expression: >-
+        request.operation == 'DELETE' || !variables.rule.endsWith('-stuck') ||
+        !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)
+      reason: Forbidden
+      message: the slot of an escalation must have no owner and no finalizer
     # Anything else could keep a slot taken after its Node is gone.
     - expression: >-
-        request.operation == 'DELETE' ||
+        request.operation == 'DELETE' || variables.rule.endsWith('-stuck') ||
         !has(object.metadata.finalizers) && size(object.metadata.?ownerReferences.orValue([])) == 1 &&
         object.metadata.ownerReferences.all(owner,
           owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == variables.node &&

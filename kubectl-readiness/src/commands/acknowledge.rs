@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::Answer;
 use crate::{
+    agents::Agents,
     args::{DryRun, node_name, not_blank, reason},
     cluster::Cluster,
     node_writes::{Write, Written, guarded},
     output::{Output, Page, Report, clean},
-    standing,
 };
 
 /// End a failure that a log line, or a unit's restarts, have caused
@@ -73,7 +73,7 @@ impl Acknowledge {
             condition: clean(&self.condition),
             failure,
             others: others.map(clean).collect(),
-            agent_trouble: standing::agent_trouble(&node, now),
+            agent_trouble: Agents::read(cluster, Some(&node.name)).await.health(&node, now).trouble(),
         })?;
         Ok(word.is_some().into())
     }

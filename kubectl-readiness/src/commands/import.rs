@@ -28,7 +28,7 @@ pub enum Import {
 impl Import {
     pub fn run(self) -> Result<Answer> {
         let (Self::Npd { files }, mut import) = (self, Npd::default());
-        for source in manifest::sources(&files)? {
+        for source in manifest::sources(&files, manifest::Depth::Top)? {
             import.add(&source.name, &source.bytes).with_context(|| clean(&source.name))?;
         }
         print(&import.to_yaml()?)?;

@@ -18,11 +18,12 @@ use serde::Serialize;
 
 use super::Answer;
 use crate::{
+    agents::Agents,
     autoscaler,
     cluster::Cluster,
     manifest::{self, NamedSpec},
     output::{BAD, DOUBTFUL, HEADING, Output, Page, Report, clean, count, or_dash, paint},
-    standing, workloads,
+    workloads,
 };
 
 /// Show what enforcing the rules in a file would do, before applying them
@@ -36,6 +37,9 @@ pub struct Preview {
     /// Only nodes with these labels
     #[arg(long, short = 'l', value_name = "SELECTOR")]
     selector: Option<String>,
+    /// Also exit with 1 if every node that a rule matches would be held, or an edit would be refused
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -67,6 +71,12 @@ struct Impact {
     evicted: Vec<Eviction>,
     intolerant: Vec<Workload>,
     warnings: Vec<String>,
+    /// Every matched node fails this rule or another of those in the files.
+    closes_its_pool: bool,
+    /// Fields that differ from the stored rule's and cannot change, so that the API server would refuse the edit.
+    immutable_changes: Vec<&'static str>,
+    #[serde(skip)]
+    matched_nodes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -114,11 +124,14 @@ impl Preview {
             nodes.iter().filter(|node| is_schedulable(node)).map(|node| &*node.name).collect();
         let (mut taken, mut at_risk, mut budgets) = (BTreeSet::new(), BTreeSet::new(), 0);
         let mut rules = Vec::new();
-        let enforced = Vec::from_iter(proposed.iter().map(|rule| enforced(rule, &stored)));
+        let agents = Agents::read(cluster, None).await;
+        let enforced = Vec::from_iter(proposed.iter().map(|rule| enforced(rule, &stored, &nodes)));
         let untouched = stored.iter().filter(|rule| proposed.iter().all(|new| new.name != rule.name));
         let all_rules = Vec::from_iter(enforced.iter().chain(untouched).cloned());
         for (rule, enforced) in proposed.iter().zip(&enforced) {
-            let mut impact = Impact::of(&rule.spec, enforced, &all_rules, &nodes, &templates);
+            let mut impact = Impact::of(&rule.spec, enforced, &all_rules, &nodes, &agents, &templates);
+            let old = stored.iter().find(|old| old.name == rule.name && !old.terminating);
+            impact.immutable_changes = old.map(|old| old.immutable_changes(enforced)).unwrap_or_default();
             let newly_held = impact.newly_held();
             match (rule.spec.taint.effect, impact.budget) {
                 (Effect::PreferNoSchedule, _) => {}
@@ -133,6 +146,12 @@ impl Preview {
             }
             rules.push(impact);
         }
+        let held =
+            BTreeSet::from_iter(rules.iter().flat_map(|rule| &rule.held).map(|held| held.node.clone()));
+        for rule in &mut rules {
+            rule.closes_its_pool =
+                !rule.held.is_empty() && rule.matched_nodes.iter().all(|node| held.contains(node));
+        }
         let left: Vec<&&str> = schedulable.iter().filter(|node| !taken.contains(**node)).collect();
         let rationed = left.iter().filter(|node| at_risk.contains(***node)).count().min(budgets);
 
@@ -142,15 +161,23 @@ impl Preview {
             schedulable_after: left.len() - rationed,
         };
         self.output.show(&prediction)?;
-        Ok((!prediction.takes_the_last_node() && prediction.rules.iter().all(|rule| rule.evicted.is_empty()))
-            .into())
+        let is_harmful = |rule: &Impact| {
+            !rule.evicted.is_empty()
+                || (self.strict && (rule.closes_its_pool || !rule.immutable_changes.is_empty()))
+        };
+        Ok((!prediction.takes_the_last_node() && !prediction.rules.iter().any(is_harmful)).into())
     }
 }
 
-fn enforced(NamedSpec { name, spec }: &NamedSpec, stored: &[Rule]) -> Rule {
+fn enforced(NamedSpec { name, spec, additions }: &NamedSpec, stored: &[Rule], nodes: &[NodeView]) -> Rule {
     // Applying the file to a rule that exists keeps its UID, and with it its bootstrap markers.
     let uid = stored.iter().find(|rule| rule.name == *name).map_or("", |rule| &rule.uid);
-    Rule::new(name, uid, Spec { dry_run: false, suspend: false, ..spec.clone() })
+    let live = Spec { dry_run: false, suspend: false, ..spec.clone() };
+    let mut rule = Rule::with_additions(name, uid, live, additions.clone());
+    rule.set_matched(
+        nodes.iter().filter(|node| spec.node_selector.matches(&node.labels)).count().try_into().ok(),
+    );
+    rule
 }
 
 /// For a pod that tolerates nothing.
@@ -192,7 +219,14 @@ async fn evictions(cluster: &Cluster, spec: &Spec, nodes: &BTreeSet<String>) -> 
 
 impl Impact {
     /// `spec` is as the file has it.
-    fn of(spec: &Spec, rule: &Rule, rules: &[Rule], nodes: &[NodeView], templates: &[Template]) -> Self {
+    fn of(
+        spec: &Spec,
+        rule: &Rule,
+        rules: &[Rule],
+        nodes: &[NodeView],
+        agents: &Agents,
+        templates: &[Template],
+    ) -> Self {
         let now = Timestamp::now();
         let mut impact = Self {
             name: clean(&rule.name),
@@ -207,7 +241,8 @@ impl Impact {
             let (judgement, forecast) = (&standing.judgement, forecast(rule, rules, node, None, now.into()));
             let stays_held = forecast.action.is_none() && standing.position == Position::Held;
             matched.push(&node.labels);
-            impact.without_agent.extend(standing::agent_trouble(node, now).map(|_| clean(&node.name)));
+            impact.matched_nodes.push(clean(&node.name));
+            impact.without_agent.extend(agents.health(node, now).trouble().map(|_| clean(&node.name)));
             if forecast.removes_taint() {
                 impact.released.push(clean(&node.name));
             } else if stays_held || forecast.action == Some(Action::WouldHold) {
@@ -221,7 +256,7 @@ impl Impact {
             }
         }
         impact.matched = matched.len();
-        let most = spec.max_held.and_then(|most| usize::try_from(most).ok());
+        let most = rule.spec().and_then(|spec| spec.max_held).and_then(|most| usize::try_from(most).ok());
         impact.budget = most.filter(|most| *most < impact.newly_held().len());
 
         // A pool that is scaled to zero has no node to go by, only the rule's own labels.
@@ -270,6 +305,20 @@ impl Impact {
             let warning =
                 format!("No agent: {}; no taint moves there until one runs", page.names(&self.without_agent));
             page.line(format!("  {}", paint(DOUBTFUL, warning)));
+        }
+        if self.closes_its_pool {
+            let unless = if self.budget.is_some() { ", but for maxHeld" } else { "" };
+            page.line(format!(
+                "  {}",
+                paint(BAD, format!("Every node that it matches would be held{unless}."))
+            ));
+        }
+        if !self.immutable_changes.is_empty() {
+            let refusal = format!(
+                "The API server would refuse this edit: {} cannot change. Create a successor under another name.",
+                self.immutable_changes.join(", ")
+            );
+            page.line(format!("  {}", paint(BAD, refusal)));
         }
         for warning in &self.warnings {
             page.line(format!("  {}", paint(DOUBTFUL, format!("Warning:  {warning}"))));

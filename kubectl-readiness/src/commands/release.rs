@@ -1,26 +1,32 @@
 //! `release`: a person overrules the rules on some nodes, for a while.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use api_access::Failure;
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, coordination::v1::Lease};
+use kube::api::{ListParams, PostParams};
 use rules::{
-    NodeView, Rule,
+    HELD_TOO_LONG, NodeView, Position, Rule, Wait,
     annotations::Override,
     duration::{self, whole_seconds},
-    overrule,
+    overrides::{EVERY_RULE, Signed},
+    set_overrides,
+    slots::{RULE_LABEL, Slot},
+    survey,
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::Answer;
 use crate::{
+    agents::Agents,
     args::{DryRun, node_name, not_blank, reason},
     cluster::Cluster,
     node_writes::{Write, Written, for_each, guarded},
-    output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, paint},
+    output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, note, paint, some_of},
     standing,
 };
 
@@ -42,11 +48,11 @@ pub struct Release {
     /// Why, for whoever looks at the node next
     #[arg(long, value_parser = reason, required_unless_present = "undo")]
     reason: Option<String>,
-    /// Overrule only this rule; may be repeated [default: every rule]
+    /// Only this rule; may be repeated [default: every rule]
     #[arg(long = "rule", value_name = "RULE", value_delimiter = ',')]
     rules: Vec<String>,
     /// End the override
-    #[arg(long, conflicts_with_all = ["period", "reason", "rules"])]
+    #[arg(long, conflicts_with_all = ["period", "reason"])]
     undo: bool,
     #[command(flatten)]
     dry_run: DryRun,
@@ -64,7 +70,19 @@ fn period(text: &str) -> Result<Duration> {
 #[serde(rename_all = "camelCase")]
 struct Releases {
     dry_run: bool,
+    /// The override that was given; none for `--undo`.
+    #[serde(skip)]
+    order: Option<Override>,
     nodes: Vec<Outcome>,
+    next_in_line: Vec<NextInLine>,
+}
+
+/// Slots of a rule's `maxHeld` that the release frees, and the nodes that wait for one.
+#[derive(Serialize)]
+struct NextInLine {
+    rule: String,
+    slots: usize,
+    deferred: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -75,6 +93,8 @@ struct Outcome {
     rules: BTreeSet<String>,
     until: Option<Timestamp>,
     had_override: bool,
+    #[serde(skip)]
+    is_changed: bool,
     removed_taints: Vec<String>,
     /// Readiness taints that are not the overruled rules' to remove.
     remaining_taints: Vec<String>,
@@ -96,18 +116,44 @@ impl Release {
         let now = Timestamp::now();
         let until =
             self.period.map(|period| now.checked_add(period)).transpose().context("--for is too long")?;
-        let plan = |node: &NodeView| match until {
-            Some(until) => Some(self.release(node, &rules, whole_seconds(until), now)),
-            None => undo(node),
+        let mut order = None;
+        if let Some(until) = until.map(whole_seconds) {
+            let named = if self.rules.is_empty() { vec![EVERY_RULE.to_owned()] } else { self.rules.clone() };
+            let reason = self.reason.clone().unwrap_or_default();
+            order = Some(Signed {
+                order: Override { rules: named.into_iter().collect(), until, reason },
+                author: whoami(cluster).await,
+            });
+        }
+        let next_in_line = match &order {
+            Some(Signed { order, .. }) => NextInLine::all(cluster, order, &nodes, &rules, now).await,
+            None => Vec::new(),
         };
-        let written =
-            for_each("nodes", nodes, async |node| guarded(cluster, node, self.dry_run, plan).await).await;
+        next_in_line.iter().for_each(|next| note(format!("warning: {next}")));
 
+        let plan = |node: &NodeView| match &order {
+            Some(order) => Some(release(node, &rules, order, now)),
+            None => self.undo(node, &rules, now),
+        };
+        let change = async |node| {
+            let written = guarded(cluster, node, self.dry_run, plan).await?;
+            guarded(cluster, written.after.clone(), self.dry_run, end_escalations).await?;
+            Ok(written)
+        };
+        let only_node = if let [node] = &nodes[..] { Some(node.name.clone()) } else { None };
+        let written = for_each("nodes", nodes, change).await;
+
+        let agents = Agents::read(cluster, only_node.as_deref()).await;
         let nodes: Vec<_> =
-            written.into_iter().map(|(name, written)| Outcome::of(&name, written, now)).collect();
+            written.into_iter().map(|(name, written)| Outcome::of(&name, written, &agents, now)).collect();
         let failed = nodes.iter().filter(|node| node.error.is_some()).count();
         let all_free = nodes.iter().all(|node| node.remaining_taints.is_empty());
-        self.output.show(&Releases { dry_run: self.dry_run.on, nodes })?;
+        self.output.show(&Releases {
+            dry_run: self.dry_run.on,
+            order: order.map(|it| it.order),
+            nodes,
+            next_in_line,
+        })?;
         ensure!(failed == 0, "could not change {}", count(failed, "node"));
         Ok((self.undo || all_free || !self.rules.is_empty()).into())
     }
@@ -126,57 +172,142 @@ impl Release {
         Ok(nodes)
     }
 
-    fn release(&self, node: &NodeView, rules: &[Rule], until: Timestamp, now: Timestamp) -> Write {
-        let mut named = BTreeSet::from_iter(self.rules.iter().cloned());
-        // A node has one override, and releasing a second rule must not put the first one's taint back.
-        let earlier = node.annotations.overrule.iter().filter(|earlier| now < earlier.until);
-        named.extend(earlier.flat_map(|earlier| earlier.rules.iter().cloned()));
-        if self.rules.is_empty() || named.contains("*") {
-            named = ["*".to_owned()].into();
+    fn undo(&self, node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<Write> {
+        let mut stored = None;
+        if !self.rules.is_empty() {
+            let mut overrides = node.annotations.overrides(now);
+            self.rules.iter().find_map(|name| overrides.covering(name, now))?;
+            let selecting = rules.iter().filter(|rule| rule.matching(&node.labels).is_some());
+            overrides.end(
+                &self.rules.iter().cloned().collect(),
+                &selecting.map(|rule| rule.name.clone()).collect(),
+            );
+            stored = overrides.stored();
         }
-        let order = Override { rules: named, until, reason: self.reason.clone().unwrap_or_default() };
-        Write::Node(overrule(node, rules, &order, now).patch)
+        let metadata =
+            json!({"resourceVersion": node.resource_version, "annotations": {Override::key(): stored}});
+        has_override(node).then(|| Write::Node(json!({"metadata": metadata})))
     }
+}
+
+/// An override must work in an emergency, so one that cannot be signed goes ahead unsigned.
+async fn whoami(cluster: &Cluster) -> Option<String> {
+    let (api, review) = (cluster.api::<SelfSubjectReview>(), SelfSubjectReview::default());
+    cluster.ask(api.create(&PostParams::default(), &review)).await.ok()?.status?.user_info?.username
+}
+
+fn release(node: &NodeView, rules: &[Rule], order: &Signed, now: Timestamp) -> Write {
+    let mut overrides = node.annotations.overrides(now);
+    overrides.add(order.clone());
+    Write::Node(set_overrides(node, rules, &overrides, now).patch)
+}
+
+/// With a dead agent the condition would stay, and a repair tool would replace a node that is back in service.
+fn end_escalations(node: &NodeView) -> Option<Write> {
+    let details = node.annotations.ledger.details.values();
+    let standing = Vec::from_iter(details.filter_map(|it| Some(&it.stuck.as_ref()?.condition)));
+    let ended = node
+        .conditions
+        .iter()
+        .filter(|(name, shown)| shown.reason == HELD_TOO_LONG && !standing.contains(name));
+    let ended = Vec::from_iter(ended.map(|(name, _)| json!({"type": name, "$patch": "delete"})));
+    let patch =
+        json!({"metadata": {"resourceVersion": node.resource_version}, "status": {"conditions": ended}});
+    (!ended.is_empty()).then_some(Write::Status(patch))
 }
 
 fn has_override(node: &NodeView) -> bool {
     node.annotations.overrule.is_some() || node.annotations.unreadable.contains_key(&Override::key())
 }
 
-fn undo(node: &NodeView) -> Option<Write> {
-    let metadata = json!({"resourceVersion": node.resource_version, "annotations": {Override::key(): null}});
-    has_override(node).then(|| Write::Node(json!({"metadata": metadata})))
+impl NextInLine {
+    /// What cannot be read is no reason not to release.
+    async fn all(
+        cluster: &Cluster,
+        order: &Override,
+        targets: &[NodeView],
+        rules: &[Rule],
+        now: Timestamp,
+    ) -> Vec<Self> {
+        let holds = |rule: &Rule, node: &NodeView| node.annotations.ledger.held.contains_key(&rule.uid);
+        let has_budget = |rule: &&Rule| rule.spec().is_some_and(|spec| spec.max_held.is_some());
+        let mut budgeted = Vec::from_iter(rules.iter().filter(has_budget));
+        budgeted.retain(|rule| order.covers(&rule.name, now) && targets.iter().any(|node| holds(rule, node)));
+        if budgeted.is_empty() {
+            return Vec::new();
+        }
+        let slots =
+            cluster.list(ListParams::default().labels(RULE_LABEL), |it: Lease| Slot::of(&it.metadata)).await;
+        let mut others = cluster.nodes(None).await.unwrap_or_default();
+        others.retain(|other| targets.iter().all(|target| target.name != other.name));
+        let line = |rule: &Rule| {
+            let has_slot = |node: &&NodeView| {
+                slots
+                    .as_ref()
+                    .map_or(holds(rule, node), |slots| slots.iter().any(|slot| slot.backs(rule, node)))
+            };
+            let waits = |node: &&NodeView| {
+                survey(rule, node, now).is_some_and(|it| it.position == Position::Deferred(Wait::Budget))
+            };
+            let deferred = others.iter().filter(waits).map(|node| clean(&node.name)).collect();
+            Self { rule: clean(&rule.name), slots: targets.iter().filter(has_slot).count(), deferred }
+        };
+        budgeted.into_iter().map(line).filter(|next| next.slots > 0 && !next.deferred.is_empty()).collect()
+    }
+}
+
+impl fmt::Display for NextInLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rule, slots, deferred } = self;
+        write!(
+            f,
+            "this frees {} of rule {rule}'s maxHeld, so {} will be held instead, from among: {}. \
+             To prevent that, release those too or suspend the rule",
+            count(*slots, "slot"),
+            count(deferred.len().min(*slots), "deferred node"),
+            some_of(deferred),
+        )
+    }
 }
 
 impl Outcome {
-    fn of(name: &str, written: Result<Written, Failure>, now: Timestamp) -> Self {
+    fn of(name: &str, written: Result<Written, Failure>, agents: &Agents, now: Timestamp) -> Self {
         let node = clean(name);
         let Written { before, after } = match written {
             Ok(written) => written,
             Err(failure) => return Self { node, error: Some(clean(failure)), ..Self::default() },
         };
-        let order = after.annotations.overrule.as_ref();
+        let order = after.annotations.overrides(now).summary();
         let removed = before.taints.iter().filter(|taint| !after.taints.contains(taint));
         Self {
             node,
             rules: order.iter().flat_map(|order| &order.rules).map(clean).collect(),
             until: order.map(|order| order.until),
             had_override: has_override(&before),
+            is_changed: before.annotations != after.annotations,
             removed_taints: removed.map(standing::spell).collect(),
             remaining_taints: after.readiness_taints().map(standing::spell).collect(),
-            agent_trouble: standing::agent_trouble(&after, now),
+            agent_trouble: agents.health(&after, now).trouble(),
             error: None,
         }
     }
 
-    fn write(&self, page: &mut Page, suffix: &str) {
+    fn write(&self, page: &mut Page, order: Option<&Override>, suffix: &str) {
         let node = &self.node;
-        match (&self.error, self.until) {
+        match (&self.error, order) {
             (Some(error), _) => return page.line(format!("node/{node} {}: {error}", paint(BAD, "failed"))),
             (None, None) if !self.had_override => return page.line(format!("node/{node} has no override")),
-            (None, None) => page.line(format!("node/{node} override ended{suffix}")),
-            (None, Some(until)) => {
-                let rules = standing::overridden(&self.rules);
+            (None, None) if !self.is_changed => {
+                return page.line(format!("node/{node} has no such override"));
+            }
+            (None, None) => {
+                page.line(format!("node/{node} override ended{suffix}"));
+                if !self.rules.is_empty() {
+                    page.line(format!("  still released from {}", standing::overridden(&self.rules)));
+                }
+            }
+            (None, Some(Override { rules, until, .. })) => {
+                let rules = standing::overridden(rules);
                 page.line(format!("node/{node} released from {rules} until {until}{suffix}"));
                 self.removed_taints.iter().for_each(|taint| page.line(format!("  removed {taint}")));
                 for taint in &self.remaining_taints {
@@ -194,7 +325,7 @@ impl Outcome {
 impl Report for Releases {
     fn write(&self, page: &mut Page) {
         for node in &self.nodes {
-            node.write(page, DryRun { on: self.dry_run }.suffix());
+            node.write(page, self.order.as_ref(), DryRun { on: self.dry_run }.suffix());
         }
     }
 }

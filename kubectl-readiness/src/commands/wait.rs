@@ -14,6 +14,7 @@ use rules::{
 
 use super::Answer;
 use crate::{
+    agents::Agents,
     args::node_name,
     cluster::{Cluster, failed_as},
     output::{clean, note, print},
@@ -92,7 +93,9 @@ impl Wait {
     }
 
     fn not_judged(&self, node: &NodeView, now: Timestamp) -> Option<String> {
-        let Some(record) = &node.annotations.agent else { return standing::agent_trouble(node, now) };
+        let Some(record) = &node.annotations.agent else {
+            return Agents::default().health(node, now).trouble();
+        };
         let judged = &record.boot_id;
         match (&self.after_boot, self.boot_id.as_ref().or(node.kubelet_boot_id.as_ref())) {
             (Some(old), _) if is_same_boot(judged, old) => {
@@ -101,7 +104,7 @@ impl Wait {
             (_, Some(wanted)) if !is_same_boot(judged, wanted) => {
                 Some(format!("its agent has judged boot {judged}, not {wanted}"))
             }
-            _ => standing::agent_trouble(node, now),
+            _ => Agents::default().health(node, now).trouble(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
@@ -15,6 +15,7 @@ use serde::{
 };
 use serde_json::Value;
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use walkdir::{DirEntry, WalkDir};
 
 use super::Finding;
 use crate::output::clean;
@@ -24,36 +25,63 @@ const MAX_MEBIBYTES: u64 = 16;
 pub struct Source {
     pub name: String,
     pub bytes: Vec<u8>,
+    pub found: Found,
 }
 
-/// The files at these paths. As with kubectl, `-` is stdin and a folder is its YAML and JSON files.
-pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    ByName,
+    InFolder,
+    InSubfolder,
+}
+
+#[derive(Clone, Copy)]
+pub enum Depth {
+    /// As with kubectl, a folder is its own YAML and JSON files.
+    Top,
+    All,
+}
+
+/// The files at these paths; `-` is stdin.
+pub fn sources(paths: &[PathBuf], depth: Depth) -> Result<Vec<Source>> {
     let mut sources = Vec::new();
     for path in paths {
-        for file in files(path).with_context(|| format!("cannot read {}", path.display()))? {
-            sources.push(Source::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
+        for (file, found) in files(path, depth).with_context(|| format!("cannot read {}", path.display()))? {
+            sources
+                .push(Source::read(&file, found).with_context(|| format!("cannot read {}", file.display()))?);
         }
     }
     Ok(sources)
 }
 
-fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+fn files(path: &Path, depth: Depth) -> Result<Vec<(PathBuf, Found)>> {
     if !path.is_dir() {
-        return Ok(vec![path.into()]);
+        return Ok(vec![(path.into(), Found::ByName)]);
     }
-    let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        file.is_file()
-            && !name.starts_with('.')
-            && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
-    });
-    files.sort();
+    let name = |entry: &DirEntry| entry.file_name().to_string_lossy().to_lowercase();
+    // A chart's templates are not YAML until Helm has rendered them.
+    let is_templates =
+        |entry: &DirEntry| name(entry) == "templates" && entry.path().with_file_name("Chart.yaml").exists();
+    let walk = WalkDir::new(path).min_depth(1).max_depth(if let Depth::Top = depth { 1 } else { usize::MAX });
+    let mut files = Vec::new();
+    for entry in walk
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|it| !name(it).starts_with('.') && !is_templates(it))
+    {
+        let entry = entry?;
+        if entry.path().is_file()
+            && [".yaml", ".yml", ".json"].iter().any(|ending| name(&entry).ends_with(ending))
+        {
+            let found = if entry.depth() == 1 { Found::InFolder } else { Found::InSubfolder };
+            files.push((entry.into_path(), found));
+        }
+    }
     Ok(files)
 }
 
 impl Source {
-    fn read(path: &Path) -> Result<Self> {
+    fn read(path: &Path, found: Found) -> Result<Self> {
         let (name, input): (_, Box<dyn Read>) = match path.to_string_lossy() {
             name if name == "-" => ("stdin".into(), Box::new(io::stdin())),
             name => (name.into_owned(), Box::new(File::open(path)?)),
@@ -62,7 +90,7 @@ impl Source {
         let limit = MAX_MEBIBYTES << 20;
         input.take(limit + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {MAX_MEBIBYTES}Mi");
-        Ok(Self { name, bytes })
+        Ok(Self { name, bytes, found })
     }
 
     /// The objects in the file; those of a `List` count one by one.
@@ -101,6 +129,7 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub struct Document {
     pub file: String,
     pub value: Value,
@@ -108,6 +137,35 @@ pub struct Document {
 }
 
 impl Document {
+    pub fn line(&self) -> u64 {
+        self.lines.line
+    }
+
+    /// What is under these keys or indexes, even if that is null.
+    pub fn part(&self, path: &[&str]) -> Option<Self> {
+        let (mut value, mut lines) = (&self.value, &self.lines);
+        for step in path {
+            value = value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))?;
+            lines = lines.inner.get(*step).unwrap_or(lines);
+        }
+        Some(Self { file: self.file.clone(), value: value.clone(), lines: lines.clone() })
+    }
+
+    /// The items of a list.
+    pub fn items(&self) -> impl Iterator<Item = Self> {
+        (0..self.value.as_array().map_or(0, Vec::len)).filter_map(|index| self.part(&[&index.to_string()]))
+    }
+
+    /// A string as a file of its own, with the lines that it has here if it is a block.
+    pub fn text(&self) -> Option<Source> {
+        let above = "\n".repeat(self.line().try_into().ok()?);
+        Some(Source {
+            name: self.file.clone(),
+            bytes: (above + self.value.as_str()?).into(),
+            found: Found::ByName,
+        })
+    }
+
     /// An error at a field such as `spec.conditions[0].type`, on the line of as much of it as exists.
     pub fn error(&self, field: &str, message: impl fmt::Display) -> Finding {
         let mut at = &self.lines;
@@ -121,7 +179,7 @@ impl Document {
 }
 
 /// The shape of a document with no values: the line of each key and item.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Lines {
     line: u64,
     inner: BTreeMap<String, Lines>,

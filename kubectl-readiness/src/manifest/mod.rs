@@ -9,18 +9,20 @@ use anyhow::{Result, bail, ensure};
 use kube::Resource;
 use rules::{
     NodeReadinessRule, Spec,
+    api::Additions,
     names::{is_dns_subdomain, is_label_value, is_qualified_name},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::document::{Document, Source, sources};
+pub use self::document::{Depth, Document, Found, Source, sources};
 use crate::output::{clean, note};
 
 #[derive(Clone)]
 pub struct NamedSpec {
     pub name: String,
     pub spec: Spec,
+    pub additions: Additions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -62,7 +64,7 @@ impl fmt::Display for Finding {
 /// The rules in these files, for a command that cannot go on with a bad one. Other objects are passed over.
 pub fn valid_rules(paths: &[PathBuf]) -> Result<Vec<NamedSpec>> {
     let (mut rules, mut findings) = (Vec::new(), Vec::new());
-    for source in sources(paths)? {
+    for source in sources(paths, Depth::Top)? {
         let documents = source.documents().map_err(|finding| findings.push(finding)).unwrap_or_default();
         for document in documents.iter().filter(|document| document.is_meant_as_rule()) {
             rules.extend(document.rule().map_err(|found| findings.extend(found)));
@@ -90,13 +92,16 @@ impl Document {
         if !misshapen.is_empty() {
             return Err(misshapen.iter().map(|(field, message)| self.error(field, message)).collect());
         }
-        let spec = Spec::deserialize(&value["spec"]).map_err(|error| vec![self.error("spec", error)])?;
+        let unreadable = |error| vec![self.error("spec", error)];
+        let spec = Spec::deserialize(&value["spec"]).map_err(unreadable)?;
+        let additions = Additions::read(&value["spec"]).map_err(unreadable)?;
         let metadata = &value["metadata"];
         let mut findings = self.check_metadata(metadata);
-        findings.extend(spec.problems().iter().map(|problem| self.error(problem.field, &problem.message)));
+        let problems = [spec.problems(), additions.problems(&spec)].concat();
+        findings.extend(problems.iter().map(|problem| self.error(problem.field, &problem.message)));
         let name =
             metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned();
-        if findings.is_empty() { Ok(NamedSpec { name, spec }) } else { Err(findings) }
+        if findings.is_empty() { Ok(NamedSpec { name, spec, additions }) } else { Err(findings) }
     }
 
     fn check_metadata(&self, metadata: &Value) -> Vec<Finding> {

@@ -80,6 +80,10 @@ fn walk(value: &mut Value, schema: &Value, path: &str, found: &mut Vec<(String, 
 }
 
 fn wrong_type(value: &Value, schema: &Value) -> Option<String> {
+    if schema["x-kubernetes-int-or-string"] == true {
+        let fits = value.is_i64() || value.as_str().is_some_and(|text| text.ends_with('%'));
+        return (!fits).then(|| "expected a whole number, without quotes, or a percentage".to_owned());
+    }
     let (fits, expected) = match schema["type"].as_str()? {
         "string" if value.is_boolean() || value.is_number() => {
             let kind = if value.is_boolean() { "a boolean" } else { "a number" };
@@ -111,7 +115,9 @@ fn wrong_value(value: &Value, schema: &Value, path: &str) -> Option<String> {
         return Some(format!("use at most {most} characters"));
     }
     let is_duration = path.starts_with("spec.")
-        && [".holdAfter", ".releaseAfter", "].maxAge"].iter().any(|name| path.ends_with(name));
+        && [".holdAfter", ".releaseAfter", "].maxAge", ".after", ".per"]
+            .iter()
+            .any(|name| path.ends_with(name));
     rules::duration::parse(text)
         .err()
         .filter(|_| is_duration && !path.contains("Labels"))

@@ -6,7 +6,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use rules::{EnforcementMode, Rule, Tally, Wait};
+use rules::{EnforcementMode, Requirement, Rule, Tally, Wait};
 
 use super::{Labels, labels, registry};
 use crate::logging::LOST_ENTRIES;
@@ -41,12 +41,36 @@ fn gauges(series: impl IntoIterator<Item = (Labels, i64)>) -> Family<Labels, Gau
 }
 
 impl Scrape {
-    pub fn of(rules: usize, readings: &[RuleReading]) -> Self {
+    pub fn of<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, readings: &[RuleReading]) -> Self {
         let mut scrape = Self(registry(), Registry::default());
         let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
         scrape.gauge("build_info", "Always 1; the label is the version", [(version, 1)]);
         scrape.0.register("log_entries_lost", "Log entries that a sink did not take", LOST_ENTRIES.clone());
-        scrape.single("rules_total", "Rules that exist", Some(count(rules)));
+        scrape.single("rules_total", "Rules that exist", Some(count(rules.clone().count())));
+        let kinds =
+            [("bootstrap-only", EnforcementMode::BootstrapOnly), ("continuous", EnforcementMode::Continuous)];
+        let kinds = kinds.into_iter().flat_map(|mode| [(mode, false), (mode, true)]).map(
+            |((name, mode), dry_run)| {
+                let specs = rules.clone().filter_map(Rule::spec);
+                let those = specs.filter(|spec| (spec.enforcement_mode, spec.dry_run) == (mode, dry_run));
+                (
+                    labels([("enforcement_mode", name), ("dry_run", &dry_run.to_string())]),
+                    count(those.count()),
+                )
+            },
+        );
+        scrape.gauge("rules", "Rules by their mode", kinds);
+        let blocked = readings.iter().filter(|reading| reading.counts_nodes()).flat_map(
+            |RuleReading { rule, tally, .. }| {
+                rule.spec().into_iter().flat_map(|spec| &spec.conditions).map(
+                    |Requirement { condition, .. }| {
+                        let nodes = tally.blocked.get(condition).copied().unwrap_or(0);
+                        (labels([("rule", &rule.name), ("condition", condition)]), count(nodes))
+                    },
+                )
+            },
+        );
+        scrape.gauge("blocked_nodes", "Held nodes that wait for the condition", blocked);
 
         let mut by_state =
             |name: &str, help: &str, label, values: fn(&RuleReading) -> Vec<(&'static str, usize)>| {
@@ -96,6 +120,13 @@ impl Scrape {
             scrape.gauge(name, help, series);
         };
         by_rule("rule_valid", "Whether the rule can be applied", |r| Some(r.rule.defect().is_none().into()));
+        by_rule("rule_matched_nodes", "Nodes that the rule selects", |r| Some(count(r.tally.matched())));
+        by_rule("rule_overridden_nodes", "Matched nodes on which a person has overridden the rule", |r| {
+            Some(count(r.tally.overridden))
+        });
+        by_rule("rule_escalated_nodes", "Held nodes that the rule has escalated", |r| {
+            Some(count(r.tally.escalated))
+        });
         by_rule("rule_oldest_hold_timestamp_seconds", "When the rule's longest current hold began", |r| {
             r.tally.oldest_hold.map(Timestamp::as_second)
         });
@@ -103,6 +134,14 @@ impl Scrape {
             r.evaluated.map(Timestamp::as_second)
         });
         scrape
+    }
+
+    pub fn unclaimed(&mut self, nodes: usize) {
+        self.single(
+            "unclaimed_taint_nodes",
+            "Nodes with a readiness taint that no rule claims",
+            Some(count(nodes)),
+        );
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, i64)>) {

@@ -1,10 +1,15 @@
 //! The CustomResourceDefinition: the derived schema, plus the CEL that stands in for a webhook.
 
 use kube::CustomResourceExt;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{NodeReadinessRule, validate::*};
-use crate::names::readiness_key_pattern;
+use super::{
+    Escalate, NodeReadinessRule, STUCK,
+    additions::{BAD_PERCENT, PERCENT_PATTERN, PREDECESSOR},
+    validate::*,
+};
+use crate::{AGENT_READY, condition::KUBERNETES_CONDITIONS, names::readiness_key_pattern};
 
 const NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 const DOMAIN: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
@@ -31,12 +36,33 @@ pub fn crd() -> Value {
     .into();
 
     let schema = &mut version["schema"]["openAPIV3Schema"];
+    add_additions(&mut schema["properties"]["spec"]["properties"]);
     forbid_nulls(schema);
     let spec = &mut schema["properties"]["spec"];
     bound_selector(&mut spec["properties"]["nodeSelector"]["properties"]);
     spec["properties"]["taint"]["properties"]["value"]["maxLength"] = 63.into();
-    spec["x-kubernetes-validations"] = [always(), on_create(), on_update()].concat().into();
+    spec["x-kubernetes-validations"] = [always(), on_additions(), on_create(), on_update()].concat().into();
     crd
+}
+
+fn add_additions(spec: &mut Value) {
+    let settings =
+        SchemaSettings::openapi3().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    let mut escalate = settings.into_generator().into_root_schema_for::<Escalate>();
+    escalate.remove("title");
+    spec["escalate"] = escalate.into();
+    spec["maxHeld"] = json!({
+        "description": spec["maxHeld"]["description"],
+        "x-kubernetes-int-or-string": true,
+        "minimum": 1.0,
+        "maximum": f64::from(i32::MAX),
+        "maxLength": 16,
+    });
+    spec["nodeSelector"]["properties"][PREDECESSOR] = json!({
+        "description": "For a bootstrap-only rule that replaces another: that rule's name. A node that has completed its bootstrap has completed this one's too.",
+        "type": "string",
+        "maxLength": 253,
+    });
 }
 
 /// Without `nullable`, the API server drops a null (`value:` in YAML), so it means "omitted" to CEL too.
@@ -79,6 +105,55 @@ fn always() -> Vec<Value> {
         ),
         timer("holdAfter"),
         timer("releaseAfter"),
+    ]
+}
+
+fn on_additions() -> Vec<Value> {
+    let escalate = |field: &str, rule: &str, message: &str| {
+        check(
+            &format!(".escalate.{field}"),
+            &format!("!has(self.escalate) || !has(self.escalate.{field}) || ({rule})"),
+            message,
+        )
+    };
+    let lasts = |field: &str| {
+        escalate(field, &format!("duration(self.escalate.{field}) >= duration('1s')"), SHORT_ESCALATION)
+    };
+    let predecessor = |rule: &str, message: &str| {
+        check(
+            &format!(".nodeSelector.{PREDECESSOR}"),
+            &format!("!has(self.nodeSelector.{PREDECESSOR}) || {rule}"),
+            message,
+        )
+    };
+    let reserved = json!([&KUBERNETES_CONDITIONS[..], &[AGENT_READY]].concat());
+    vec![
+        check(
+            ".maxHeld",
+            &format!(
+                "!has(self.maxHeld) || type(self.maxHeld) == int || self.maxHeld.matches('{PERCENT_PATTERN}')"
+            ),
+            BAD_PERCENT,
+        ),
+        predecessor("self.enforcementMode == 'bootstrap-only'", CONTINUOUS_SUCCESSOR),
+        predecessor(&format!("self.nodeSelector.{PREDECESSOR}.matches('^{DOMAIN}$')"), BAD_PREDECESSOR),
+        lasts("after"),
+        lasts("per"),
+        escalate("status", "has(self.escalate.condition)", LONE_STATUS),
+        escalate(
+            "condition",
+            &format!(
+                "self.escalate.condition.matches('^[A-Za-z0-9._/-]+$') && !(self.escalate.condition in {reserved})"
+            ),
+            BAD_ESCALATION,
+        ),
+        check(
+            ".escalate",
+            &format!(
+                "!has(self.escalate) || self.conditions.all(c, c.type != self.escalate.?condition.orValue('{STUCK}'))"
+            ),
+            CIRCULAR_ESCALATION,
+        ),
     ]
 }
 

@@ -1,11 +1,13 @@
 //! `readiness.node.x-k8s.io/v1alpha1`: the types, the CRD, and the checks that it makes.
 
+mod additions;
 mod crd;
 mod selector;
 mod spec;
 pub mod status;
 mod validate;
 
+pub use additions::{Additions, Escalate, STUCK};
 pub use crd::crd;
 pub use selector::{Expression, Operator, Selector};
 pub use spec::{

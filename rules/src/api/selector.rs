@@ -52,6 +52,24 @@ impl Selector {
             && self.match_expressions.iter().all(|expression| expression.matches(labels))
     }
 
+    /// Whether some node could match both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let tests = Vec::from_iter(self.expressions().chain(other.expressions()));
+        tests.iter().all(|Expression { key, .. }| {
+            let on_key = || tests.iter().filter(|test| test.key == *key);
+            // No label has the value `*`, so it stands for all that are not named.
+            let values = on_key().flat_map(|test| &test.values).map(String::as_str).chain(["*"]);
+            values.map(Some).chain([None]).any(|value| on_key().all(|test| test.admits(value)))
+        })
+    }
+
+    fn expressions(&self) -> impl Iterator<Item = Expression> {
+        let labels = self.match_labels.clone().into_iter();
+        let labels =
+            labels.map(|(key, value)| Expression { key, operator: Operator::In, values: vec![value] });
+        labels.chain(self.match_expressions.clone())
+    }
+
     /// Refuses what Kubernetes could not turn into a selector. An empty one is valid, and matches all.
     pub fn validate(&self) -> Result<(), String> {
         let expressions = &self.match_expressions;
@@ -77,8 +95,11 @@ impl Selector {
 
 impl Expression {
     fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
+        self.admits(labels.get(&self.key).map(String::as_str))
+    }
+
+    fn admits(&self, value: Option<&str>) -> bool {
+        let listed = self.values.iter().any(|listed| Some(listed.as_str()) == value);
         match self.operator {
             Operator::In => listed,
             Operator::NotIn => !listed,
@@ -91,6 +112,31 @@ impl Expression {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn selectors_overlap_unless_one_label_tells_them_apart() {
+        let on = |key: &str, operator, values: &[&str]| Selector {
+            match_expressions: vec![Expression {
+                key: key.into(),
+                operator,
+                values: values.iter().map(|&v| v.into()).collect(),
+            }],
+            ..Selector::default()
+        };
+        let gpu = Selector { match_labels: [("pool".into(), "gpu".into())].into(), ..Selector::default() };
+        for (one, other, overlap) in [
+            (&gpu, Selector::default(), true),
+            (&gpu, on("zone", Operator::In, &["a"]), true),
+            (&gpu, on("pool", Operator::In, &["cpu", "gpu"]), true),
+            (&gpu, on("pool", Operator::In, &["cpu"]), false),
+            (&gpu, on("pool", Operator::NotIn, &["gpu"]), false),
+            (&gpu, on("pool", Operator::DoesNotExist, &[]), false),
+            (&on("pool", Operator::Exists, &[]), on("pool", Operator::NotIn, &["gpu"]), true),
+            (&on("pool", Operator::DoesNotExist, &[]), on("pool", Operator::NotIn, &["gpu"]), true),
+        ] {
+            assert_eq!([one.overlaps(&other), other.overlaps(one)], [overlap; 2], "{one:?} {other:?}");
+        }
+    }
 
     #[test]
     fn operators_treat_a_missing_label_as_kubernetes_does() {

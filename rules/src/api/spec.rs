@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Selector, status::RuleStatus};
+use super::{Selector, additions, status::RuleStatus};
 use crate::{Status, duration};
 
 /// The conditions that a node must meet, and the taint that keeps pods away until it does.
@@ -24,6 +24,7 @@ use crate::{Status, duration};
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The nodes that the rule applies to. Immutable.
+    #[serde(deserialize_with = "additions::selector")]
     pub node_selector: Selector,
     /// The Node conditions to meet. Immutable.
     #[schemars(length(min = 1, max = 32))]
@@ -53,8 +54,8 @@ pub struct Spec {
     /// After a reboot, void the node's bootstrap and count conditions last written before the boot as unmet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recheck_on_reboot: bool,
-    /// The most nodes that the rule may take out of service at once. Nodes that register tainted or reboot do not count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The most nodes that the rule may take out of service at once: a number, or a percentage of the matched nodes such as 30%. Nodes that register tainted or reboot do not count.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "additions::max_held")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 2147483647))]
     pub max_held: Option<u32>,
 }

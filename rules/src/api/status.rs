@@ -22,7 +22,7 @@ pub struct RuleStatus {
     /// Exact counts, whatever is cut from the lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    /// Enforcing, Degraded and Truncated.
+    /// Enforcing, Degraded, Truncated and NodesMatched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "atomic"))]
     pub conditions: Vec<RuleCondition>,
@@ -125,4 +125,12 @@ pub struct DryRunResults {
     /// Nodes that lack one of the conditions.
     pub risky_operations: i32,
     pub summary: String,
+    /// The nodes that would get the taint, as many as a list may have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ENTRIES), extend("x-kubernetes-list-type" = "atomic"))]
+    pub nodes_to_hold: Vec<String>,
+    /// The nodes that would lose it, likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ENTRIES), extend("x-kubernetes-list-type" = "atomic"))]
+    pub nodes_to_release: Vec<String>,
 }

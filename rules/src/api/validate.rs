@@ -3,8 +3,12 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-use super::{ConditionPolicy, EnforcementMode, Spec};
-use crate::names::{is_label_value, is_readiness_key};
+use super::{Additions, ConditionPolicy, EnforcementMode, Spec};
+use crate::{
+    Rule,
+    condition::is_free_condition,
+    names::{is_dns_subdomain, is_label_value, is_readiness_key},
+};
 
 // The API server only accepts CEL whose cost it can bound, so a selector needs limits.
 pub(super) const MAX_LABELS: usize = 1024;
@@ -25,6 +29,15 @@ pub(super) const ANY_OF_BOOTSTRAP: &str = "anyOf cannot be used with bootstrap-o
 pub(super) const DEFAULT_BOOTSTRAP: &str = "defaultStatus cannot be used with bootstrap-only, where it \
     could complete bootstrap before anything has reported; remove it, or use enforcementMode: continuous";
 pub(super) const SHORT_MAX_AGE: &str = "maxAge must be a duration of at least 5s, such as 2m";
+pub(super) const CONTINUOUS_SUCCESSOR: &str =
+    "only a bootstrap-only rule can inherit bootstraps; remove the field";
+pub(super) const BAD_PREDECESSOR: &str = "use the name of the rule that this one replaces";
+pub(super) const SHORT_ESCALATION: &str = "use a duration of at least 1s, such as 30m";
+pub(super) const LONE_STATUS: &str = "name the condition that gets this status, or remove it";
+pub(super) const BAD_ESCALATION: &str = "use letters, digits and ._/- for a condition that is neither \
+    Kubernetes' own nor readiness.k8s.io/AgentReady";
+pub(super) const CIRCULAR_ESCALATION: &str = "the rule waits for the condition that it would set, so it \
+    could never release the node; escalate with another condition";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -85,5 +98,59 @@ impl Spec {
             (bad_budget, "spec.maxHeld", "use a number from 1 to 2147483647, or omit it for no limit"),
         ]));
         found
+    }
+}
+
+impl Additions {
+    /// Everything in them for which the CRD would refuse the rule. Each also makes it impossible to apply.
+    pub fn problems(&self, spec: &Spec) -> Vec<Problem> {
+        const PREDECESSOR: &str = "spec.nodeSelector.unlessBootstrappedBy";
+        let is_continuous = spec.enforcement_mode == EnforcementMode::Continuous;
+        let mut found = problems([
+            (self.predecessor.is_some() && is_continuous, PREDECESSOR, CONTINUOUS_SUCCESSOR),
+            (!self.predecessor.as_deref().is_none_or(is_dns_subdomain), PREDECESSOR, BAD_PREDECESSOR),
+        ]);
+        if let Some(escalate) = &self.escalate {
+            let is_short = |time| time < Duration::from_secs(1);
+            let is_circular = spec.conditions.iter().any(|wanted| wanted.condition == escalate.condition());
+            let bad_limit = escalate.max_nodes() == 0 || i32::try_from(escalate.max_nodes()).is_err();
+            found.extend(problems([
+                (is_short(escalate.after), "spec.escalate.after", SHORT_ESCALATION),
+                (is_short(escalate.per()), "spec.escalate.per", SHORT_ESCALATION),
+                (
+                    escalate.status.is_some() && escalate.condition.is_none(),
+                    "spec.escalate.status",
+                    LONE_STATUS,
+                ),
+                (!is_free_condition(escalate.condition()), "spec.escalate.condition", BAD_ESCALATION),
+                (is_circular, "spec.escalate", CIRCULAR_ESCALATION),
+                (bad_limit, "spec.escalate.maxNodes", "use a number from 1 to 2147483647"),
+            ]));
+        }
+        found
+    }
+}
+
+impl Rule {
+    /// The fields for which the CRD would refuse to turn this rule into `edited`.
+    pub fn immutable_changes(&self, edited: &Self) -> Vec<&'static str> {
+        let (Some(old), Some(new)) = (self.spec(), edited.spec()) else { return Vec::new() };
+        // To the API server the conditions are a map, in which order does not count.
+        let same_conditions = old.conditions.len() == new.conditions.len()
+            && old.conditions.iter().all(|wanted| new.conditions.contains(wanted));
+        let same_predecessor = self.additions().predecessor == edited.additions().predecessor;
+        let unchanged = [
+            ("spec.nodeSelector", old.node_selector == new.node_selector && same_predecessor),
+            ("spec.conditions", same_conditions),
+            (
+                "spec.conditionPolicy",
+                old.condition_policy.unwrap_or_default() == new.condition_policy.unwrap_or_default(),
+            ),
+            ("spec.enforcementMode", old.enforcement_mode == new.enforcement_mode),
+            ("spec.taint.key", old.taint.key == new.taint.key),
+            ("spec.taint.value", old.taint.value == new.taint.value),
+            ("spec.taint.effect", old.taint.effect == new.taint.effect),
+        ];
+        unchanged.into_iter().filter(|(_, is_same)| !is_same).map(|(field, _)| field).collect()
     }
 }

@@ -12,7 +12,11 @@ use super::{
     taints::{Draft, voids_bootstrap},
     unknown_rules,
 };
-use crate::{AGENT_READY, AgentState, Judgement, Moment, NodeView, Rule, Stance, Wait, judge, slots::Slot};
+use crate::{
+    AGENT_READY, AgentState, Escalation, HELD_TOO_LONG, Judgement, Moment, NodeView, Rule, Stance, Wait,
+    judge,
+    slots::{self, Slot},
+};
 
 #[derive(Debug, Default)]
 pub struct Agenda<'a> {
@@ -22,7 +26,7 @@ pub struct Agenda<'a> {
     pub writes: Vec<NodeWrite>,
     /// Every part of the Node that is not as it should be, whether or not it can be written now.
     pub outstanding: BTreeSet<Target>,
-    /// The UID and `maxHeld` of each rule that needs a slot.
+    /// The id and number of each set of slots from which a rule needs one.
     pub slots_wanted: Vec<(&'a str, u32)>,
     /// The id and name of each rule to look up, as for [`super::Step::ConfirmGone`].
     pub unknown_rules: Vec<(&'a String, &'a String)>,
@@ -30,13 +34,41 @@ pub struct Agenda<'a> {
     pub wake_in: Option<Duration>,
     /// The Node's UID and the rules that have a use for a slot, if that is known.
     slot_users: Option<(&'a str, Vec<&'a str>)>,
+    /// By the id of their slots.
+    escalations: BTreeMap<&'a str, Escalation>,
+    /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
+    escalated: Vec<&'a str>,
+    /// The Node still shows an escalation that has ended.
+    is_withdrawing: bool,
 }
 
 impl Agenda<'_> {
     /// Whether `slot` backs a hold, or one that is about to be made.
     pub fn needs(&self, slot: &Slot) -> bool {
         let users = self.slot_users.as_ref();
-        users.is_none_or(|(node, rules)| slot.node_uid == *node && rules.contains(&slot.rule_uid.as_str()))
+        let is_used = |rules: &[&str]| {
+            let is_shown = |uid: &str| self.is_withdrawing || self.escalated.contains(&uid);
+            rules.contains(&slot.rule_uid.as_str())
+                || slots::escalating_rule(&slot.rule_uid).is_some_and(is_shown)
+        };
+        users.is_none_or(|(node, rules)| slot.node_uid == *node && is_used(rules))
+    }
+
+    /// Whether a write is planned that rests on a slot with this id.
+    pub fn is_about_to_use(&self, id: &str) -> bool {
+        self.judgement(id).is_some_and(|judgement| judgement.stance == Stance::Hold && !judgement.tainted)
+            || self.escalations.get(id) == Some(&Escalation::Due)
+    }
+
+    /// Whether a rule needs a slot with this id, or has been refused one.
+    pub fn awaits_slot(&self, id: &str) -> bool {
+        self.judgement(id)
+            .is_some_and(|j| matches!(j.stance, Stance::NeedsSlot | Stance::Waiting(Wait::Budget)))
+            || matches!(self.escalations.get(id), Some(Escalation::NeedsSlot | Escalation::Refused))
+    }
+
+    fn judgement(&self, uid: &str) -> Option<&Judgement<'_>> {
+        self.judgements.iter().find(|judgement| judgement.rule.uid == uid)
     }
 }
 
@@ -47,6 +79,7 @@ pub fn agenda<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, 
     }
     let mut planner = Planner {
         node,
+        rules,
         agent,
         now,
         publication: Publication::of(node, rules, agent, now),
@@ -55,10 +88,11 @@ pub fn agenda<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, 
         agenda: Agenda::default(),
     };
     if agent.rules_are_current {
-        planner.group(rules);
+        planner.group();
         planner.keep_last_taint();
         planner.plan_slots();
         planner.plan_taints();
+        planner.plan_escalations();
     }
     planner.plan_conditions();
     planner.finish()
@@ -66,6 +100,7 @@ pub fn agenda<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, 
 
 struct Planner<'a> {
     node: &'a NodeView,
+    rules: &'a [Rule],
     agent: &'a AgentState,
     now: Moment,
     publication: Publication<'a>,
@@ -102,8 +137,8 @@ impl<'a> Planner<'a> {
         self.groups.iter().flat_map(|(target, group)| group.judgements.iter().map(move |j| (target, j)))
     }
 
-    fn group(&mut self, rules: &'a [Rule]) {
-        let Self { node, agent, now, .. } = *self;
+    fn group(&mut self) {
+        let Self { node, rules, agent, now, .. } = *self;
         let mut rules_by_uid: Vec<&Rule> = rules.iter().collect();
         rules_by_uid.sort_by_key(|rule| &rule.uid);
         for rule in rules_by_uid {
@@ -157,7 +192,7 @@ impl<'a> Planner<'a> {
         // A hold that has failed before cannot be counted on to take this one's place.
         let is_there = |target: &Target| matches!(target, Target::Taint(id) if self.node.has_taint(id));
         let counted = self.groups.keys().filter(|t| is_there(t) || !self.agent.setbacks.contains_key(t));
-        let mut draft = Draft::new(self.node, self.agent, self.now);
+        let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
         counted.for_each(|target| self.add(&mut draft, target, false));
         if draft.finish().is_none_or(|write| write.taints.iter().any(last_taint::closes)) {
             return;
@@ -197,6 +232,32 @@ impl<'a> Planner<'a> {
         (self.agenda.slot_users, self.agenda.slots_wanted) = (Some((node.uid.as_str(), users)), wanted);
     }
 
+    fn plan_escalations(&mut self) {
+        let (node, is_recorded) = (self.node, self.is_recorded());
+        let mut users = Vec::new();
+        for (target, group) in &self.groups {
+            for judgement in &group.judgements {
+                let rule = judgement.rule;
+                let (id, escalation) =
+                    (rule.escalation_slots(), Escalation::of(judgement, node, self.agent, self.now));
+                if matches!(escalation, Escalation::NeedsSlot | Escalation::Due) {
+                    users.push(id);
+                    self.agenda.outstanding.insert(target.clone());
+                }
+                if escalation == Escalation::NeedsSlot && is_recorded && !self.is_paused(target) {
+                    self.agenda.slots_wanted.extend(rule.escalate().map(|it| (id, it.max_nodes())));
+                }
+                self.agenda.escalations.insert(id, escalation);
+            }
+        }
+        self.agenda.slot_users.iter_mut().for_each(|(_, all)| all.append(&mut users));
+        let ledger = &node.annotations.ledger;
+        self.agenda.escalated =
+            ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
+        let mut shown = node.conditions.iter().filter(|(_, shown)| shown.reason == HELD_TOO_LONG);
+        self.agenda.is_withdrawing = shown.any(|(name, _)| self.publication.is_owed(name));
+    }
+
     /// Adds what the rules of one taint want. With `in_order`, a group that waits adds only what is urgent.
     fn add(&self, draft: &mut Draft, target: &Target, in_order: bool) {
         let Some(group) = self.groups.get(target) else { return };
@@ -210,7 +271,7 @@ impl<'a> Planner<'a> {
     }
 
     fn draft<'t>(&self, targets: impl IntoIterator<Item = &'t Target>, in_order: bool) -> Option<TaintWrite> {
-        let mut draft = Draft::new(self.node, self.agent, self.now);
+        let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
         targets.into_iter().for_each(|target| self.add(&mut draft, target, in_order));
         draft.finish()
     }
@@ -236,7 +297,7 @@ impl<'a> Planner<'a> {
             .collect();
         if !voided.is_empty() {
             outstanding.insert(Target::Records);
-            let mut draft = Draft::new(self.node, self.agent, self.now);
+            let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
             voided.into_iter().for_each(|rule| draft.void_bootstrap(rule));
             let change = draft.finish().filter(|_| !self.is_paused(&Target::Records)).map(Change::Taints);
             writes.extend(change.map(|change| NodeWrite { targets: vec![Target::Records], change }));
@@ -287,6 +348,13 @@ impl<'a> Planner<'a> {
         let judgements: Vec<Judgement> =
             self.groups.into_values().flat_map(|group| group.judgements).collect();
         let timers = judgements.iter().filter_map(|judgement| judgement.changes_in);
-        Agenda { wake_in: timers.chain(self.publication.due_in).min(), judgements, ..self.agenda }
+        let escalations = self.agenda.escalations.values();
+        let escalations =
+            escalations.filter_map(|it| if let Escalation::In(left) = it { Some(*left) } else { None });
+        Agenda {
+            wake_in: timers.chain(escalations).chain(self.publication.due_in).min(),
+            judgements,
+            ..self.agenda
+        }
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    AGENT_READY, AgentState, Condition, Moment, NodeView, Rule, Verdict,
+    AGENT_READY, AgentState, Condition, HELD_TOO_LONG, Moment, NodeView, Rule, Verdict,
     annotations::{AgentRecord, Fingerprints},
     assess::is_from_last_boot,
     duration::{between, whole_seconds},
@@ -150,10 +150,14 @@ impl<'a> Publication<'a> {
         let Self { node, agent, now, .. } = *self;
         let set = names.iter().filter_map(|&name| {
             let verdict = agent.verdicts.get(name)?.as_ref()?;
-            Some((
-                name.to_owned(),
-                condition(verdict, self.unchanged(name, verdict), whole_seconds(now.wall)),
-            ))
+            // Repair tools go by the transition time, which a second rule's escalation must not move.
+            let shown = node.conditions.get(name).filter(|shown| {
+                shown.status == verdict.status
+                    && agent.escalated.contains(name)
+                    && !node.predates(&agent.boot)
+            });
+            let unchanged = self.unchanged(name, verdict).or(shown);
+            Some((name.to_owned(), condition(verdict, unchanged, whole_seconds(now.wall))))
         });
         let set: BTreeMap<String, Condition> = set.collect();
         // Nothing that the probes said in the last boot may stay under this boot's record.
@@ -207,8 +211,9 @@ fn record(node: &NodeView, agent: &AgentState) -> AgentRecord {
 
 /// A probe's reason and message may vary with every run, so they wait for the heartbeat. The agent's own do not.
 fn says(shown: &Condition, name: &str, verdict: &Verdict) -> bool {
+    let is_agents_own = name == AGENT_READY || verdict.reason == HELD_TOO_LONG;
     shown.status == verdict.status
-        && (name != AGENT_READY || (&shown.reason, &shown.message) == (&verdict.reason, &verdict.message))
+        && (!is_agents_own || (&shown.reason, &shown.message) == (&verdict.reason, &verdict.message))
 }
 
 fn condition(verdict: &Verdict, unchanged: Option<&Condition>, now: Timestamp) -> Condition {

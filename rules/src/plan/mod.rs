@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use agenda::{Agenda, agenda};
 pub use conditions::ConditionWrite;
 pub use decision::{Action, Decision, Reason};
-pub use overrule::{Overruling, overrule};
+pub use overrule::{Overruling, overrule, set_overrides};
 pub use taints::TaintWrite;
 pub use write::{Change, NodeWrite, Target};
 

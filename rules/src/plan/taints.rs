@@ -6,12 +6,18 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
 use serde_json::{Value, json};
 
-use super::{Action, Decision, Reason};
+use super::{Action, Decision, Reason, Target};
 use crate::{
-    AgentState, Effect, EnforcementMode, Judgement, Moment, NodeView, Rule, RuleTaint, Stance, TaintId, Wait,
-    annotations::{Completed, Held, Ledger, Pending},
+    AgentState, Effect, EnforcementMode, Escalation, Judgement, Moment, NodeView, Rule, RuleTaint, Stance,
+    TaintId, Wait,
+    annotations::{Completed, Held, HoldDetails, Ledger, Pending, Stuck},
     duration::{between, whole_seconds},
+    history::{PastHold, Startup},
+    text::printable,
 };
+
+/// The reason for a hold stays on the Node long after it, so it is kept short.
+const WHY_BYTES: usize = 160;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaintWrite {
@@ -62,28 +68,32 @@ fn is_bootstrap(judgement: &Judgement) -> bool {
 /// A write in the making. Rules say what they want one by one; which taints go is settled at the end.
 pub(super) struct Draft<'a> {
     node: &'a NodeView,
-    rebooted: bool,
+    rules: &'a [Rule],
+    agent: &'a AgentState,
+    moment: Moment,
     now: Timestamp,
     write: TaintWrite,
     /// Releases by rules that do not own the taint. They only count if it does go.
-    removals: Vec<Decision>,
+    removals: Vec<(Decision, Ending)>,
+}
+
+/// What a release adds to the Node's history.
+#[derive(Default)]
+struct Ending {
+    since: Option<Timestamp>,
+    why: String,
+    startup: Option<Startup>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(node: &'a NodeView, agent: &AgentState, now: Moment) -> Self {
+    pub fn new(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, now: Moment) -> Self {
         let write = TaintWrite {
             taints: node.taints.clone(),
             ledger: node.annotations.ledger.clone(),
             decisions: Vec::new(),
             completes: Vec::new(),
         };
-        Self {
-            node,
-            rebooted: node.predates(&agent.boot),
-            now: whole_seconds(now.wall),
-            write,
-            removals: Vec::new(),
-        }
+        Self { node, rules, agent, moment: now, now: whole_seconds(now.wall), write, removals: Vec::new() }
     }
 
     pub fn follow(&mut self, judgement: &Judgement) {
@@ -94,7 +104,7 @@ impl<'a> Draft<'a> {
     pub fn follow_because(&mut self, judgement: &Judgement, cause: Option<&String>) {
         let Judgement { rule, stance, tainted, completed, .. } = *judgement;
         let voided = voids_bootstrap(judgement, self.node);
-        if voided || rule.terminating {
+        if voided || (rule.terminating && !self.has_heir(&rule.name)) {
             self.void_bootstrap(rule);
         }
         if voided && stance != Stance::Hold {
@@ -116,12 +126,52 @@ impl<'a> Draft<'a> {
             (_, Some(taint)) => self.own(judgement, taint),
         }
         if stance == Stance::Release && is_bootstrap(judgement) && !completed {
-            self.write.ledger.completed.insert(rule.uid.clone(), Completed { rule_name: rule.name.clone() });
+            self.mark_completed(rule);
             self.write.completes.push(rule.name.clone());
+        } else if completed && claimed.is_some() && !self.node.annotations.ledger.has_completed(rule) {
+            self.mark_completed(rule);
         }
+        self.note_return(judgement);
+        self.escalate(judgement);
         match (stance, claimed) {
             (Stance::Waiting(wait), Some(taint)) => self.defer(judgement, wait, taint.id()),
             _ => self.write.ledger.end_wait(&rule.uid),
+        }
+    }
+
+    fn mark_completed(&mut self, rule: &Rule) {
+        self.write.ledger.completed.insert(rule.uid.clone(), Completed { rule_name: rule.name.clone() });
+    }
+
+    /// Whether a successor has yet to inherit this rule's marker, which must stay until it has.
+    fn has_heir(&self, rule_name: &str) -> bool {
+        self.rules.iter().any(|heir| {
+            heir.additions().predecessor.as_deref() == Some(rule_name)
+                && !heir.terminating
+                && !self.node.annotations.ledger.has_completed(heir)
+        })
+    }
+
+    fn note_return(&mut self, judgement: &Judgement) {
+        let rule = judgement.rule;
+        if judgement.has_taint_back(&self.node.annotations.ledger) {
+            self.mark_completed(rule);
+            self.write.ledger.returned.entry(rule.uid.clone()).or_insert(self.now);
+        } else {
+            self.write.ledger.returned.remove(&rule.uid);
+        }
+    }
+
+    fn escalate(&mut self, judgement: &Judgement) {
+        let (rule, details) = (judgement.rule, &mut self.write.ledger.details);
+        match (Escalation::of(judgement, self.node, self.agent, self.moment), rule.escalate()) {
+            (Escalation::Due | Escalation::Recorded, Some(escalate)) => {
+                let stuck = &mut details.entry(rule.uid.clone()).or_default().stuck;
+                let since = stuck.as_ref().map_or(self.now, |stuck| stuck.since);
+                *stuck =
+                    Some(Stuck { condition: escalate.condition().into(), status: escalate.status(), since });
+            }
+            _ => details.get_mut(&rule.uid).into_iter().for_each(|details| details.stuck = None),
         }
     }
 
@@ -136,9 +186,13 @@ impl<'a> Draft<'a> {
     /// Drops all trace of a rule that is confirmed to be gone.
     pub fn forget(&mut self, id: &str) {
         self.write.ledger.end_wait(id);
-        self.write.ledger.completed.remove(id);
+        self.write.ledger.returned.remove(id);
+        if self.write.ledger.completed.get(id).is_some_and(|marker| !self.has_heir(&marker.rule_name)) {
+            self.write.ledger.completed.remove(id);
+        }
         if let Some(held) = self.write.ledger.held.remove(id) {
-            self.release(Decision::rule_deleted(&held.rule_name, held.taint), held.since);
+            let ending = Ending { since: held.since, why: self.take_why(id), startup: None };
+            self.release(Decision::rule_deleted(&held.rule_name, held.taint), ending);
         }
     }
 
@@ -152,6 +206,11 @@ impl<'a> Draft<'a> {
         }
         let held = Held { rule_name: rule.name.clone(), taint: id.clone(), since: Some(self.now) };
         self.write.ledger.held.insert(rule.uid.clone(), held);
+        let why = printable(&judgement.assessment.to_string(), WHY_BYTES);
+        self.write
+            .ledger
+            .details
+            .insert(rule.uid.clone(), HoldDetails { why, adopted: judgement.tainted, stuck: None });
         if !self.write.taints.iter().any(|taint| id.is(taint)) {
             self.write.taints.push(Taint {
                 key: taint.key.clone(),
@@ -163,26 +222,53 @@ impl<'a> Draft<'a> {
         }
         let decision =
             self.decision(if judgement.tainted { Action::Adopt } else { Action::Hold }, judgement, id);
-        let reason = if self.rebooted { Reason::Rebooted } else { decision.reason };
+        let reason = if self.node.predates(&self.agent.boot) { Reason::Rebooted } else { decision.reason };
         self.write.decisions.push(Decision { reason, ..decision });
     }
 
     /// Gives up what the rule owns, and asks for `claimed` to go even if it does not own that.
     fn let_go(&mut self, judgement: &Judgement, claimed: Option<TaintId>) {
-        let release = |taint| Decision::new(Action::Release, judgement, taint);
-        match (self.write.ledger.held.remove(&judgement.rule.uid), claimed) {
-            (Some(held), _) => self.release(release(held.taint), held.since),
-            (None, Some(taint)) if judgement.tainted => self.removals.push(release(taint)),
+        let (rule, release) = (judgement.rule, |taint| Decision::new(Action::Release, judgement, taint));
+        let startup = |draft: &Self, since: Option<Timestamp>| {
+            let is_first_pass = judgement.stance == Stance::Release && !judgement.completed;
+            Startup::of(rule, &judgement.assessment, draft.node, since.filter(|_| is_first_pass)?, draft.now)
+        };
+        match (self.write.ledger.held.remove(&rule.uid), claimed) {
+            (Some(Held { taint, since, .. }), _) => {
+                let ending = Ending { since, why: self.take_why(&rule.uid), startup: startup(self, since) };
+                self.release(release(taint), ending);
+            }
+            (None, Some(taint)) if judgement.tainted => {
+                let since = self.write.ledger.returned.get(&rule.uid).copied();
+                let why = "the taint came back after bootstrap".to_owned();
+                self.removals
+                    .push((release(taint), Ending { since, why, startup: startup(self, Some(self.now)) }));
+            }
             (None, _) => {}
         }
     }
 
-    fn release(&mut self, decision: Decision, since: Option<Timestamp>) {
-        if self.node.has_taint(&decision.taint) {
-            self.write
-                .decisions
-                .push(Decision { held_for: since.map(|since| between(since, self.now)), ..decision });
+    fn take_why(&mut self, uid: &str) -> String {
+        self.write.ledger.details.remove(uid).unwrap_or_default().why
+    }
+
+    fn release(&mut self, decision: Decision, Ending { since, why, startup }: Ending) {
+        if !self.node.has_taint(&decision.taint) {
+            return;
         }
+        // The fence of an older chart refuses the history, and a release matters more.
+        let setback = self.agent.setbacks.get(&Target::Taint(decision.taint.clone()));
+        if setback.is_none_or(|setback| !setback.is_lasting) {
+            let history = &mut self.write.ledger.history;
+            history.startups.extend(startup);
+            if let Some(since) = since {
+                let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
+                history.remember(PastHold { rule, since, until: self.now, why, ended_by });
+            }
+        }
+        self.write
+            .decisions
+            .push(Decision { held_for: since.map(|since| between(since, self.now)), ..decision });
     }
 
     fn defer(&mut self, judgement: &Judgement, wait: Wait, taint: TaintId) {
@@ -195,11 +281,18 @@ impl<'a> Draft<'a> {
     }
 
     /// Removes each released taint that has no owner left. `None` if the write would change nothing.
-    pub fn finish(self) -> Option<TaintWrite> {
-        let Self { node, mut write, removals, .. } = self;
+    pub fn finish(mut self) -> Option<TaintWrite> {
+        for (removal, ending) in std::mem::take(&mut self.removals) {
+            if self.write.ledger.owners(&removal.taint).next().is_none() {
+                self.release(removal, ending);
+            }
+        }
+        let Self { node, mut write, .. } = self;
         let TaintWrite { taints, ledger, decisions, .. } = &mut write;
-        decisions
-            .extend(removals.into_iter().filter(|removal| ledger.owners(&removal.taint).next().is_none()));
+        ledger
+            .details
+            .retain(|uid, details| ledger.held.contains_key(uid) && *details != HoldDetails::default());
+        ledger.returned.retain(|uid, _| ledger.completed.contains_key(uid));
         for release in decisions.iter_mut().filter(|decision| decision.action == Action::Release) {
             let owners: BTreeSet<String> =
                 ledger.owners(&release.taint).map(|(_, held)| held.rule_name.clone()).collect();

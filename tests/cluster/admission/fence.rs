@@ -56,7 +56,7 @@ impl Fenced {
         let mut held = taints.clone();
         held.as_array_mut().unwrap().insert(1, json!({"key": "readiness.k8s.io/gpu", "effect": "NoExecute"}));
         let marks = |value: Value| {
-            let keys = ["agent", "held-1", "pending-1", "bootstrap-completed-1"];
+            let keys = ["agent", "history", "held-1", "pending-1", "bootstrap-completed-1"];
             json!({"annotations": Map::from_iter(keys.map(|key| (format!("readiness.k8s.io/{key}"), value.clone())))})
         };
         let status = |field: &str, value: &str| {
@@ -172,6 +172,7 @@ async fn an_agent_may_not_change_other_annotations_least_of_all_the_override() {
     for key in [
         "readiness.k8s.io/override",
         "readiness.k8s.io/agent-2",
+        "readiness.k8s.io/history-2",
         "readinessxk8s.io/agent",
         "x.readiness.k8s.io/held-1",
         "example.com/note",
@@ -321,6 +322,24 @@ async fn an_agent_may_create_no_lease_but_a_slot_of_its_own() {
             assert_fenced(agent.post(&node.leases(), &lease).await, reason, &lease);
         }
     }
+}
+
+#[tokio::test]
+async fn the_slot_of_an_escalation_has_no_owner_and_is_the_only_lease_that_the_shim_may_delete() {
+    let (node, uid) = (Fenced::new().await, unique("rule"));
+    let mut slot = node.slot(&format!("{uid}-stuck"), "0");
+    assert_fenced(node.agents[0].post(&node.leases(), &slot).await, "no owner", &slot);
+    slot["metadata"]["ownerReferences"].take();
+    for slot in [&slot, &node.lasting_slot(&uid).await] {
+        node.agents[0].post(&node.leases(), slot).await.unwrap();
+    }
+    let shim = node.cluster.shim_identity().await.rest().await;
+    assert_fenced(
+        shim.delete(&format!("{}/{uid}-0", node.leases())).await,
+        "only the slots of escalations",
+        &slot,
+    );
+    shim.delete(&format!("{}/{uid}-stuck-0", node.leases())).await.unwrap();
 }
 
 #[tokio::test]

@@ -25,6 +25,11 @@ pub fn all() -> Vec<Case> {
     let labels = |labels: Value| json!({"nodeSelector": {"matchLabels": labels}});
     let expression = |expression: Value| json!({"nodeSelector": {"matchExpressions": [expression]}});
     let max_age = |age: &str| conditions(json!([{"type": "A", "requiredStatus": "True", "maxAge": age}]));
+    let successor = |of: &str, mode: &str| json!({"enforcementMode": mode, "nodeSelector": {"matchLabels": {"a": "b"}, "unlessBootstrappedBy": of}});
+    let escalate = |mut fields: Value| {
+        fields.as_object_mut().unwrap().entry("after").or_insert("30m".into());
+        json!({"escalate": fields})
+    };
     let defaulted = json!([{"type": "A", "requiredStatus": "True", "defaultStatus": "False"}]);
 
     let valid = [
@@ -49,6 +54,11 @@ pub fn all() -> Vec<Case> {
         expression(json!({"key": "a", "operator": "DoesNotExist", "values": []})),
         json!({"suspend": true, "holdAfter": "0s", "releaseAfter": "1h30m", "recheckOnReboot": true, "maxHeld": 1}),
         max_age("5s"),
+        json!({"maxHeld": "1%"}),
+        json!({"maxHeld": "100%"}),
+        successor("old.v1", "bootstrap-only"),
+        escalate(json!({})),
+        escalate(json!({"condition": "KernelReady", "status": "False", "maxNodes": 3, "per": "1h"})),
     ];
     let refused = [
         (value("has space"), "no Node would accept this taint"),
@@ -113,6 +123,26 @@ pub fn all() -> Vec<Case> {
         (json!({"maxHeld": 0}), "greater than or equal to 1"),
         (json!({"maxHeld": -1}), "greater than or equal to 1"),
         (json!({"maxHeld": 2_147_483_648_u32}), "less than or equal to"),
+        (json!({"maxHeld": "0%"}), "from 1% to 100%"),
+        (json!({"maxHeld": "101%"}), "from 1% to 100%"),
+        (json!({"maxHeld": "2.5%"}), "from 1% to 100%"),
+        (json!({"maxHeld": "3"}), "from 1% to 100%"),
+        (successor("old", "continuous"), "only a bootstrap-only rule"),
+        (successor("Old", "bootstrap-only"), "the name of the rule"),
+        (
+            json!({"enforcementMode": "bootstrap-only", "nodeSelector": {"unlessBootstrappedBy": "old"}}),
+            "would match every node",
+        ),
+        (json!({"escalate": {}}), "after: Required"),
+        (escalate(json!({"after": "0s"})), "at least 1s"),
+        (escalate(json!({"after": "30"})), "at least 1s"),
+        (escalate(json!({"per": "-1h"})), "at least 1s"),
+        (escalate(json!({"maxNodes": 0})), "greater than or equal to 1"),
+        (escalate(json!({"status": "False"})), "name the condition"),
+        (escalate(json!({"condition": "Ready", "status": "False"})), "neither Kubernetes' own"),
+        (escalate(json!({"condition": "readiness.k8s.io/AgentReady"})), "neither Kubernetes' own"),
+        (escalate(json!({"condition": "has space"})), "use letters"),
+        (escalate(json!({"condition": "A"})), "could never release"),
         (max_age("4999ms"), "at least 5s"),
         (max_age("60"), "at least 5s"),
     ];

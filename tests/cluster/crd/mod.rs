@@ -3,7 +3,7 @@
 pub mod cases;
 
 use harness::{Cluster, RULES, eventually_eq, rule, unique};
-use rules::Spec;
+use rules::{Spec, api::Additions};
 use serde_json::{Value, json};
 
 pub const CRD: &str =
@@ -56,7 +56,9 @@ async fn each_rule_is_admitted_or_refused_with_what_to_change_and_the_offline_ch
             (Some(said), Some(words)) => said.contains(words),
             (said, words) => said.is_none() && words.is_none(),
         };
-        let offline = serde_json::from_value::<Spec>(manifest["spec"].clone()).map(|spec| spec.problems());
+        let offline = serde_json::from_value::<Spec>(manifest["spec"].clone()).and_then(|spec| {
+            Ok([spec.problems(), Additions::read(&manifest["spec"])?.problems(&spec)].concat())
+        });
         if !is_right || offline.as_ref().is_ok_and(Vec::is_empty) != refusal.is_none() {
             wrong.push(format!(
                 "{:.300}\n  expected {refusal:?}\n  server: {said:?}\n  offline: {offline:?}",
@@ -103,10 +105,21 @@ async fn what_defines_a_rule_is_immutable_and_the_rest_is_not() {
     ] {
         let said = edit(name, &spec).await.unwrap_or_default();
         assert!(said.contains(&format!("{field} is immutable: create a successor")), "{spec}: {said:?}");
+        let edited =
+            cluster.kubectl(["patch", "nrr", name, "--type=merge", "--dry-run=client", "-o=json", "-p"]);
+        let edited = edited.arg(json!({"spec": spec}).to_string()).await.ok();
+        let preview = cluster.plugin(["preview", "-f", "-", "-l", "no=node", "--strict"]).stdin(edited).await;
+        assert_eq!(preview.code, Some(1), "{}", preview.stderr);
+        assert!(
+            preview.stdout.contains(&format!("refuse this edit: spec.{field} cannot change")),
+            "{}",
+            preview.stdout
+        );
     }
     for (name, spec) in [
         (&plain, json!({"conditionPolicy": "allOf"})),
         (&valued, json!({"conditionPolicy": null})),
+        (&valued, json!({"maxHeld": "30%", "escalate": {"after": "30m"}})),
         (
             &plain,
             json!({"dryRun": true, "suspend": true, "holdAfter": "1m", "releaseAfter": "1m", "maxHeld": 2, "recheckOnReboot": true}),

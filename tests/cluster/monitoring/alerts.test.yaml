@@ -169,3 +169,31 @@ tests:
             exp_annotations:
               summary: A rule cannot be applied.
               description: Rule old adds and removes nothing. Its Degraded condition names the fault.
+
+  - name: escalated nodes and unclaimed taints count once, and a taint that is soon claimed does not
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_shim_ready{instance="shim"}', values: 1+0x30}
+      - {series: 'node_readiness_rule_escalated_nodes{instance="shim", rule="gpu"}', values: 0 0 2+0x28}
+      - {series: 'node_readiness_rule_escalated_nodes{instance="a", rule="gpu"}', values: 0 0 3+0x28}
+      - {series: 'node_readiness_unclaimed_taint_nodes{instance="shim"}', values: 1+0x5 0 2+0x23}
+      - {series: 'node_readiness_unclaimed_taint_nodes{instance="a"}', values: 3+0x30}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NodeReadinessNodeEscalated}
+      - eval_time: 4m
+        alertname: NodeReadinessNodeEscalated
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: gpu}
+            exp_annotations:
+              summary: A rule has given up on a node.
+              description: >-
+                Rule gpu has escalated 2 node(s), which a repair tool may now replace.
+                See `kubectl readiness status gpu`.
+      - {eval_time: 20m, alertname: NodeReadinessUnclaimedTaint}
+      - eval_time: 23m
+        alertname: NodeReadinessUnclaimedTaint
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A node is held by a taint that nothing will remove.
+              description: 2 node(s) have a readiness taint that no rule claims. See `kubectl readiness status`.

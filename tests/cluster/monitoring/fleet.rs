@@ -47,7 +47,7 @@ impl Fleet {
         let cluster = Cluster::private().start().await;
         let pool = json!({"matchLabels": {"pool": "main"}});
         for manifest in [
-            rule("gpu", GPU, json!({"nodeSelector": pool, "maxHeld": 1})),
+            rule("gpu", GPU, json!({"nodeSelector": pool, "maxHeld": 1, "escalate": {"after": "1s"}})),
             rule("cni", CNI, json!({"nodeSelector": pool, "enforcementMode": "bootstrap-only"})),
             rule("trial", GPU, json!({"nodeSelector": pool, "dryRun": true})),
             rule("elsewhere", GPU, json!({})),
@@ -99,6 +99,10 @@ impl Fleet {
             r#"reconciliation_latency_seconds_bucket{rule="cni", operation="remove_taint", le=~"120(.0)?"}"#,
             r#"bootstrap_completed_total{rule="cni"}"#,
             r#"bootstrap_duration_seconds_bucket{rule="cni", le=~"600(.0)?"}"#,
+            r#"bootstrap_hold_duration_seconds_count{rule="cni", taint_origin="adopted"}"#,
+            r#"enforcement_latency_seconds_count{rule="cni", operation="remove"}"#,
+            r#"startup_duration_seconds_count{rule="cni", condition="example.com/CNIReady"}"#,
+            r#"rule_matched_nodes{rule="cni"}"#,
         ] {
             self.both_sides_show(selector, 2.0).await;
         }
@@ -116,6 +120,8 @@ impl Fleet {
         for (selector, value) in [
             (r#"rule_deferred_nodes{rule="gpu", reason="budget"}"#, 1.0),
             (r#"rule_nodes{rule="gpu", state="held"}"#, 1.0),
+            (r#"rule_escalated_nodes{rule="gpu"}"#, 1.0),
+            (&format!(r#"blocked_nodes{{rule="gpu", condition={GPU:?}}}"#), 1.0),
             (r#"rule_nodes{rule="gpu", state="released"}"#, 1.0),
             (r#"nodes_by_state{rule="gpu", state="not_ready"}"#, 1.0),
             (r#"nodes_by_state{rule="gpu", state="ready"}"#, 1.0),
@@ -130,6 +136,17 @@ impl Fleet {
         {
             self.prometheus.wait_value(&panel_query(title), value).await;
         }
+        for (labels, rules) in
+            [(r#""continuous", dry_run="false""#, 2.0), (r#""continuous", dry_run="true""#, 1.0)]
+        {
+            self.prometheus
+                .wait_value(&format!("max(node_readiness_rules{{enforcement_mode={labels}}})"), rules)
+                .await;
+        }
+        self.cluster.plugin(["release", "node-a", "--rule=cni", "--for=1h", "--reason=a test"]).await.ok();
+        self.both_sides_show(r#"rule_overridden_nodes{rule="cni"}"#, 1.0).await;
+        self.cluster.add_taint("node-b", "readiness.k8s.io/stray").await;
+        self.both_sides_show("unclaimed_taint_nodes", 1.0).await;
         let examples = shipped::manual_queries();
         assert_eq!(examples.len(), 2);
         for query in examples {

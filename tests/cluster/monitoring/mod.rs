@@ -24,10 +24,14 @@ async fn each_alert_has_a_unit_test_in_which_it_fires_and_all_pass() {
 }
 
 #[test]
-fn the_manual_lists_each_alert_with_its_delay() {
-    let rows = shipped::table_rows(4).into_iter().map(|row| (row[0].clone(), row[2].clone()));
-    let delay = |(name, rule): (String, serde_json::Value)| (name, rule["for"].as_str().unwrap().to_owned());
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort();
-    assert_eq!(rows, shipped::alerts().into_iter().map(delay).collect::<Vec<_>>());
+fn each_alert_has_a_runbook_that_gives_its_delay() {
+    let runbooks = shipped::read("docs/runbooks.md");
+    let sections = Vec::from_iter(runbooks.split("\n## ").skip(1));
+    assert_eq!(sections.len(), shipped::alerts().len());
+    for (name, alert) in shipped::alerts() {
+        let section = sections.iter().find(|text| text.starts_with(&format!("{name}\n"))).expect(&name);
+        let facts =
+            format!("Severity {}, after {}.", alert["labels"]["severity"], alert["for"]).replace('"', "`");
+        assert!(section.contains(&facts), "{name} lacks {facts}");
+    }
 }

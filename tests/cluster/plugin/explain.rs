@@ -81,3 +81,110 @@ async fn a_reporters_message_reaches_the_terminal_as_one_line_of_text() {
         &["\"no-such-node\" not found"],
     );
 }
+
+#[tokio::test]
+async fn it_suggests_a_condition_with_nearly_the_missing_name() {
+    let (cluster, id) = (Cluster::shared().await, unique("near"));
+    cluster.create_node(&id, &[("test", &id)], &[&key(&id)]).await;
+    for name in ["example.com/GPUReady", "example.com/StorageReady", "example.com/CNIReady"] {
+        cluster.set_condition(&id, name, "True").await;
+    }
+    let wanted = [
+        "example.com/GpuReady",
+        "StorageReady",
+        "example.com/StorgeReady",
+        "example.com/Other",
+        "a.io/Ready",
+    ];
+    let conditions = wanted.map(|name| json!({"type": name, "requiredStatus": "True"}));
+    cluster.create_rule(rule(&id, "", json!({"conditions": conditions}))).await;
+    let explained = cluster.plugin(["explain", &id, "-o", "json"]).await.json();
+    let near = [0, 1, 2, 3, 4].map(|index| explained["rules"][0]["conditions"][index]["nearMatch"].as_str());
+    let storage = Some("example.com/StorageReady");
+    assert_eq!(near, [Some("example.com/GPUReady"), storage, storage, None, None]);
+    assert_says(
+        &cluster.plugin(["explain", &id]).await.ok(),
+        &["has no example.com/GpuReady, but it has example.com/GPUReady"],
+    );
+}
+
+#[tokio::test]
+async fn it_names_the_daemonsets_that_the_taint_alone_keeps_off_the_node() {
+    let (cluster, id) = (Cluster::shared().await, unique("kept"));
+    cluster.create_namespace(&id).await;
+    cluster.create_node(&id, &[("test", &id)], &[&key(&id), "dedicated=gpu"]).await;
+    let (here, dedicated) = (json!({"test": id}), json!([{"key": "dedicated", "operator": "Exists"}]));
+    for (name, selector, tolerations) in [
+        ("cure", &here, &dedicated),
+        ("already-there", &here, &dedicated),
+        ("tolerant", &here, &json!([{"operator": "Exists"}])),
+        ("not-wanted-anyway", &here, &json!([])),
+        ("elsewhere", &json!({"test": "another"}), &dedicated),
+    ] {
+        let mut pod = json!({"nodeSelector": selector, "tolerations": tolerations, "containers": [{"name": "a", "image": "a"}]});
+        let labels = json!({"app": name});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let path = format!("/apis/apps/v1/namespaces/{id}/daemonsets");
+        let set =
+            cluster.rest().post(&path, &json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
+        if name == "already-there" {
+            pod["nodeName"] = json!(id);
+            let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "uid": set["metadata"]["uid"]});
+            let pod = json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": pod});
+            cluster.rest().post(&format!("/api/v1/namespaces/{id}/pods"), &pod).await.unwrap();
+        }
+    }
+    let kept_off = cluster.plugin(["explain", &id, "-o", "json"]).await.json()["daemonSetsKeptOff"].take();
+    assert_eq!(
+        kept_off,
+        json!([{"name": format!("{id}/cure"), "taints": [format!("{}:NoSchedule", key(&id))], "owner": null}])
+    );
+    assert_says(
+        &cluster.plugin(["explain", &id]).await.ok(),
+        &["for want of a toleration", &format!("{id}/cure")],
+    );
+}
+
+#[tokio::test]
+async fn a_dead_agent_shows_at_once_by_its_pod_or_by_what_kubelet_has_said_since() {
+    let (cluster, id) = (Cluster::shared().await, unique("dead"));
+    cluster.create_node(&id, &[("test", &id)], &[]).await;
+    cluster.set_condition(&id, CONDITION, "True").await;
+    cluster.create_rule(rule(&id, CONDITION, json!({}))).await;
+    drop(cluster.agent(&id).daemonset().start().await);
+    let says = async |health: &str, evidence: &str| {
+        assert_says(&cluster.plugin(["explain", &id]).await.ok(), &[&format!("Agent: {health} "), evidence]);
+        let failed =
+            cluster.plugin(["status", &id, "-o", "json"]).await.json()["rules"][0]["failedNodes"].take();
+        assert!(
+            failed.to_string().contains(evidence) && (failed == json!([])) == (health == "alive"),
+            "{failed}"
+        );
+    };
+    says("alive", "").await;
+
+    let pods = format!("/api/v1/namespaces/{}/pods", cluster.namespace());
+    let listed = cluster.rest().get(&format!("{pods}?fieldSelector=spec.nodeName%3D{id}")).await.unwrap();
+    let pod = format!("{pods}/{}", listed["items"][0]["metadata"]["name"].as_str().unwrap());
+    let state = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    let container = json!({"name": "agent", "image": "a", "imageID": "", "ready": false, "restartCount": 3, "state": state});
+    cluster
+        .rest()
+        .merge_patch(&format!("{pod}/status"), &json!({"status": {"containerStatuses": [container]}}))
+        .await
+        .unwrap();
+    says("stopped", "is not running (CrashLoopBackOff)").await;
+    cluster.rest().delete(&format!("{pod}?gracePeriodSeconds=0")).await.unwrap();
+    says("stopped", "the node has no agent pod").await;
+
+    drop(cluster.agent(&id).start().await);
+    says("alive", "").await;
+    let later = format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(5));
+    let ready = |status| json!([{"type": "Ready", "status": status, "lastTransitionTime": later}]);
+    cluster.patch_node_status(&id, json!({"conditions": ready("Unknown")})).await;
+    says("unreachable", "its kubelet has gone silent").await;
+    cluster
+        .patch_node_status(&id, json!({"conditions": ready("True"), "nodeInfo": {"bootID": "next"}}))
+        .await;
+    says("stopped", "since the node rebooted").await;
+}

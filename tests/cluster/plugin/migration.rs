@@ -1,9 +1,15 @@
-//! From the state that NRC leaves, by the very commands in docs/migration.md.
+//! From the state that NRC leaves and back to it, by the very commands in docs/migration.md.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::symlink};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::symlink,
+};
 
 use futures_util::{StreamExt, stream};
-use harness::{Cluster, NodeExt, RULES, eventually_eq, repo, scratch};
+use harness::{Cluster, NodeExt, RULES, eventually_eq, repo, rule, scratch};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{assert_says, doctor::complaints, documented, exits, key, shell};
@@ -176,4 +182,77 @@ async fn the_documented_steps_keep_every_rule_and_taint_and_shrink_the_status() 
     cluster.wait_released("held-later", &key("unchecked")).await;
     cluster.kubectl(["delete", "nrr", "cni", "--timeout=60s"]).await.ok();
     cluster.wait_released("held-at-bootstrap", &key("cni")).await;
+}
+
+#[tokio::test]
+async fn the_documented_way_back_keeps_every_rule_taint_and_marker_and_nothing_else_of_ours() {
+    let (cluster, folder) = (Cluster::private().without_chart().start().await, scratch());
+    symlink(repo("deploy"), folder.path().join("deploy")).unwrap();
+    fs::write(folder.path().join("values.yaml"), "probes: []\n").unwrap();
+    let step = |heading| {
+        let run = shell(&cluster, folder.path(), &documented("migration.md", heading));
+        run.env("NRC_RELEASE", "nrc")
+            .env("NRC_NAMESPACE", "nrc")
+            .env("NRC_CHART", repo("tests/cluster/plugin/nrc-chart"))
+    };
+    step("3. Replace the CRD and install").await.ok();
+    let pool = json!({"matchLabels": {"pool": "few"}});
+    let cni = cluster
+        .create_rule(rule("cni", CNI, json!({"nodeSelector": pool, "enforcementMode": "bootstrap-only"})))
+        .await;
+    cluster
+        .create_rule(rule(
+            "disk",
+            DISK,
+            json!({"nodeSelector": pool, "maxHeld": "50%", "escalate": {"after": "1s"}}),
+        ))
+        .await;
+    let mut agents = Vec::new();
+    for (name, disk, record) in
+        [("healthy", "True", "history"), ("held", "False", "held-"), ("deferred", "False", "pending-")]
+    {
+        cluster.create_node(name, &[("pool", "few")], &[&key("cni")]).await;
+        cluster.set_condition(name, DISK, disk).await;
+        let probes = json!({"probes": [{"condition": CNI, "file": {"path": "/"}}]});
+        agents.push(cluster.agent(name).daemonset().probes(probes).args(["--outage=1h"]).start().await);
+        let has_record = |node: &Node| node.annotations().keys().any(|found| found.starts_with(&key(record)));
+        cluster.wait_node(name, record, |node| has_record(node) && !node.has_taint(&key("cni"))).await;
+    }
+    cluster.wait_condition("held", rules::api::STUCK, "True").await;
+    let (before, recorder) = (identities(&cluster).await, cluster.record_nodes("").await);
+
+    assert_says(
+        &exits(0, step("1. See what would change").await),
+        &[
+            "rule disk: NRC ignores maxHeld, escalate",
+            "NRC would hold deferred at once",
+            "only agents write example.com/CNIReady",
+        ],
+    );
+    drop(agents);
+    step("2. Remove node-readiness, and keep the holds").await.ok();
+    step("3. Put NRC back").await.ok();
+
+    assert_eq!(identities(&cluster).await, before);
+    for revision in recorder.revisions().await {
+        let expected = Vec::from_iter((revision.name_any() == "held").then(|| key("disk")));
+        assert_eq!(revision.taint_keys(), expected);
+    }
+    for name in ["healthy", "held", "deferred"] {
+        let node = cluster.node(name).await;
+        assert_eq!(Vec::from_iter(node.annotations().keys()), [&key(&format!("bootstrap-completed-{cni}"))]);
+        let conditions = BTreeSet::from_iter(node.conditions().iter().map(|it| it.type_.as_str()));
+        assert_eq!(conditions, ["Ready", CNI, DISK].into());
+    }
+    assert_eq!(
+        cluster.kubectl(["get", "leases", "-A", "-l", rules::slots::RULE_LABEL, "-o", "name"]).await.ok(),
+        ""
+    );
+
+    // NRC's Go types would choke on our fields, and it must be able to write the rules and their status.
+    let spec = cluster.rule("disk").await["spec"].take();
+    assert_eq!([&spec["maxHeld"], &spec["escalate"]], [&Value::Null; 2]);
+    cluster.patch_rule("disk", json!({"metadata": {"finalizers": [rules::api::NRC_FINALIZER]}})).await;
+    report_as_nrc(&cluster, &["healthy".to_owned()]).await;
+    cluster.kubectl(["-n", "nrc", "get", "deployment", "nrc-manager"]).await.ok();
 }

@@ -136,3 +136,26 @@ async fn it_lists_the_pods_to_be_evicted_and_the_workloads_without_a_toleration(
     );
     assert_eq!(preview("NoSchedule").await.json()["rules"][0]["evicted"], json!([]));
 }
+
+#[tokio::test]
+async fn strict_fails_when_a_whole_pool_would_be_held_though_another_stays_open() {
+    let (cluster, _turn) = alone().await;
+    for (name, pool) in [("a", "gpu"), ("b", "gpu"), ("c", "gpu"), ("d", "gpu"), ("open", "cpu")] {
+        cluster.create_node(name, &[("test", pool)], &[]).await;
+    }
+    let preview = |spec| cluster.plugin(["preview", "-f", "-"]).stdin(rule("gpu", CONDITION, spec));
+    assert_says(&preview(json!({})).await.ok(), &["Every node that it matches would be held."]);
+    exits(1, preview(json!({})).arg("--strict").await);
+    assert_says(
+        &exits(1, preview(json!({"maxHeld": "50%"})).arg("--strict").await),
+        &["but for maxHeld", "lets it take 2"],
+    );
+    cluster.set_condition("a", CONDITION, "True").await;
+    preview(json!({})).arg("--strict").await.ok();
+    preview(json!({"nodeSelector": {"matchLabels": {"test": "empty"}}})).arg("--strict").await.ok();
+
+    cluster.create_rule(rule("gpu", CONDITION, json!({}))).await;
+    preview(json!({"holdAfter": "1m", "conditionPolicy": "allOf"})).arg("--strict").await.ok();
+    let said = preview(json!({"enforcementMode": "bootstrap-only"})).await.ok();
+    assert_says(&said, &["would refuse this edit: spec.enforcementMode cannot change"]);
+}

@@ -103,3 +103,69 @@ async fn a_slip_of_the_hand_changes_nothing() {
     }
     assert_eq!(cluster.node(&id).await.annotation(OVERRIDE), None);
 }
+
+#[tokio::test]
+async fn each_override_has_its_own_author_reason_and_end_and_can_be_undone_alone() {
+    let cluster = Cluster::shared().await;
+    let (id, other) = (unique("teams"), unique("other"));
+    let agent = held_node(&cluster, &id).await;
+    cluster
+        .create_rule(rule(&other, CONDITION, json!({"nodeSelector": {"matchLabels": {"test": id}}})))
+        .await;
+    cluster.wait_held(&id, &key(&other)).await;
+    let release = |user: &str, args: &[&str]| {
+        let identity = cluster.certificate_identity(user, "system:masters");
+        cluster.plugin(["release", &id]).args(args).env("KUBECONFIG", identity.kubeconfig)
+    };
+    release("team-a", &["--rule", &id, "--for=2h", "--reason=a driver rollout"]).await.ok();
+    release("team-b", &["--rule", &other, "--for=1h", "--reason=a bad probe"]).await.ok();
+    assert_says(
+        &cluster.plugin(["status", &id, &other]).await.ok(),
+        &[&format!("{id} {id} team-a"), "a driver rollout", &format!("{id} {other} team-b"), "a bad probe"],
+    );
+    assert_says(
+        &cluster.plugin(["explain", &id]).await.ok(),
+        &["by team-a: a driver rollout", "by team-b: a bad probe"],
+    );
+    agent.wait_log(&format!("team-a has overridden {id} until")).await;
+
+    release("team-b", &["--rule", &other, "--for=1s", "--reason=nearly done"]).await.ok();
+    assert!(!cluster.wait_held(&id, &key(&other)).await.has_taint(&key(&id)), "the other team's ended too");
+    assert_says(&release("team-b", &["--undo", "--rule", &other]).await.ok(), &["has no such override"]);
+
+    release("on-call", &["--for=3h", "--reason=an incident"]).await.ok();
+    assert_says(
+        &release("team-a", &["--undo", "--rule", &id]).await.ok(),
+        &[&format!("still released from {other}")],
+    );
+    assert!(!cluster.wait_held(&id, &key(&id)).await.has_taint(&key(&other)));
+    let overrides = cluster.plugin(["status", &other, "-o", "json"]).await.json()["overrides"].take();
+    assert_eq!(
+        overrides,
+        json!([{"node": id, "rules": [other], "author": "on-call", "reason": "an incident", "until": overrides[0]["until"]}])
+    );
+}
+
+#[tokio::test]
+async fn it_says_beforehand_which_deferred_node_will_be_held_in_the_released_ones_place() {
+    let (cluster, id) = (Cluster::shared().await, unique("budget"));
+    let next = format!("{id}-next");
+    let uid = cluster.create_rule(rule(&id, CONDITION, json!({"maxHeld": 1}))).await;
+    let mut agents = Vec::new();
+    for (node, record) in [(&id, "held"), (&next, "pending")] {
+        cluster.create_node(node, &[("test", &id)], &[]).await;
+        agents.push(cluster.agent(node).args(["--outage=1h"]).start().await);
+        cluster
+            .wait_node(node, record, |node| node.annotation(&key(&format!("{record}-{uid}"))).is_some())
+            .await;
+    }
+    let release = || cluster.plugin(["release", &id, "--for=1h", "--reason=r"]);
+    let warning = format!(
+        "frees 1 slot of rule {id}'s maxHeld, so 1 deferred node will be held instead, from among: {next}"
+    );
+    assert_says(&release().arg("--dry-run").await.stderr, &[&warning]);
+    assert_eq!(release().args(["--dry-run", &next]).await.stderr, "");
+    let report = release().args(["-o", "json"]).await.json();
+    assert_eq!(report["nextInLine"], json!([{"rule": id, "slots": 1, "deferred": [next]}]));
+    cluster.wait_held(&next, &key(&id)).await;
+}

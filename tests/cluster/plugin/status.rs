@@ -92,3 +92,38 @@ async fn watching_prints_once_for_each_change() {
     cluster.delete_node(&id).await;
     harness::eventually_eq("the second report", seen, [[1, 1, 0, 1], [0, 0, 0, 0]]).await;
 }
+
+#[tokio::test]
+async fn it_and_the_rules_status_show_a_rule_without_nodes_an_unclaimed_taint_and_a_dry_runs_nodes() {
+    let cluster = Cluster::private().start().await;
+    let _shim = cluster.shim().start().await;
+    cluster.create_node("stray", &[], &["readiness.k8s.io/forgotten"]).await;
+    assert_says(
+        &cluster.plugin(["status"]).await.ok(),
+        &["There are no rules", "stray readiness.k8s.io/forgotten:NoSchedule"],
+    );
+    cluster.create_rule(rule("gpu", CONDITION, json!({"dryRun": true}))).await;
+    assert_says(&cluster.plugin(["status"]).await.ok(), &["gpu matches no node"]);
+    let matches = |status| {
+        move |rule: &Value| {
+            rule["status"]["conditions"][3]["type"] == "NodesMatched"
+                && rule["status"]["conditions"][3]["status"] == status
+        }
+    };
+    cluster.wait_rule("gpu", "no match", matches("False")).await;
+
+    cluster.create_node("failing", &[("test", "gpu")], &[]).await;
+    cluster.create_node("passing", &[("test", "gpu")], &[&key("gpu")]).await;
+    cluster.set_condition("passing", CONDITION, "True").await;
+    let text = cluster.plugin(["status"]).await.ok();
+    assert_says(&text, &["would hold 1 node. failing", "would release 1 node. passing"]);
+    assert!(!text.contains("matches no node"), "{text}");
+    let names = async || {
+        let results = cluster.rule("gpu").await["status"]["dryRunResults"].take();
+        json!([results["nodesToHold"], results["nodesToRelease"]])
+    };
+    harness::eventually_eq("the named nodes", names, json!([["failing"], ["passing"]])).await;
+    cluster.wait_rule("gpu", "a match", matches("True")).await;
+    cluster.delete_node("failing").await;
+    harness::eventually_eq("the named nodes", names, json!([null, ["passing"]])).await;
+}

@@ -6,6 +6,7 @@ mod logs;
 mod open_gates;
 mod operation;
 mod ownership;
+mod pools;
 mod restarts;
 
 use std::{fs, ops::Deref, path::PathBuf};

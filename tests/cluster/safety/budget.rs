@@ -189,3 +189,45 @@ async fn a_node_whose_hold_is_refused_leaves_the_slot_to_another() {
     let _agent = scene.agent(&other).args(NO_SETTLING).start().await;
     scene.wait_held(&other, &scene.taint).await;
 }
+
+#[tokio::test]
+async fn a_percentage_goes_by_the_count_in_the_status_at_the_time_and_is_one_node_without_it() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"maxHeld": "30%"})).await;
+    let status = format!("{}/{}/status", harness::RULES, scene.name);
+    let count = async |matched: u32| {
+        let summary = json!({"matched": matched, "held": 0, "released": matched, "deferred": 0, "failed": 0});
+        scene.rest().merge_patch(&status, &json!({"status": {"summary": summary}})).await.unwrap();
+    };
+    take_slot_as_another_node(&scene, &uid).await;
+    let mut agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.pending(&uid, "Budget").await;
+    count(7).await;
+    scene.held().await;
+
+    // The pool shrinks while the agent has no cause to look, and 30% of 6 rounds down.
+    scene.report("True").await;
+    scene.released().await;
+    agent.restart().await;
+    agent.ready().await;
+    count(6).await;
+    scene.settle().await;
+    scene.report("False").await;
+    scene.pending(&uid, "Budget").await;
+    assert_eq!(scene.taint_history().await, [false, true, false]);
+}
+
+#[tokio::test]
+async fn a_percentage_follows_a_pool_that_grows() {
+    let scene = Scene::on(Cluster::private().start().await, false).await;
+    let _shim = scene.shim().start().await;
+    let uid = scene.add_rule(json!({"maxHeld": "50%"})).await;
+    take_slot_as_another_node(&scene, &uid).await;
+    let _agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.pending(&uid, "Budget").await;
+    for name in ["b", "c", "d"] {
+        scene.create_node(name, &[("test", &scene.name)], &[]).await;
+    }
+    scene.held().await;
+    assert_eq!(scene.plugin(["status", "-o", "json"]).await.json()["rules"][0]["maxHeld"], 2);
+}

@@ -6,6 +6,7 @@ mod conflicts;
 mod control_plane;
 mod counts;
 mod credentials;
+mod escalation;
 mod faults;
 mod fights;
 mod fleet;
@@ -19,6 +20,7 @@ mod rule_fields;
 mod shim_writes;
 mod shims;
 mod starvation;
+mod successors;
 mod transport;
 
 use std::{fs, path::Path, time::Duration};
@@ -52,13 +54,20 @@ impl Scene {
 
     /// Has an admission policy refuse to add the scene's taint to its node.
     async fn refuse_hold(&self) {
-        let Self { name, taint, .. } = self;
-        let nodes = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": [name]});
+        let taint = &self.taint;
         let is_untainted =
             format!("!has(object.spec.taints) || object.spec.taints.all(t, t.key != '{taint}')");
+        self.refuse(&is_untainted, json!({"spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]}}))
+            .await;
+    }
+
+    /// Has an admission policy demand `expression` of the scene's node, which the patch `offence` would break.
+    pub async fn refuse(&self, expression: &str, offence: Value) {
+        let name = &self.name;
+        let nodes = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": [name]});
         let policy = json!({
             "matchConstraints": {"resourceRules": [nodes]},
-            "validations": [{"expression": is_untainted, "message": "not on my watch"}],
+            "validations": [{"expression": expression, "message": "not on my watch"}],
         });
         let binding = json!({"policyName": name, "validationActions": ["Deny"]});
         for (kind, spec) in [("policies", policy), ("policybindings", binding)] {
@@ -66,8 +75,7 @@ impl Scene {
             self.rest().post(&path, &json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
         }
         let path = format!("/api/v1/nodes/{name}?dryRun=All");
-        let hold = json!({"spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]}});
-        let look = async || self.rest().merge_patch(&path, &hold).await.is_err();
+        let look = async || self.rest().merge_patch(&path, &offence).await.is_err();
         eventually_eq("the policy to refuse", look, true).await;
     }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use futures_util::FutureExt;
-use harness::{Agent, Cluster, Daemon, eventually, scratch, tools};
+use harness::{Agent, Cluster, Daemon, binary, eventually, scratch, tools};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -69,10 +69,13 @@ async fn run(keep: bool) -> Result<ExitCode> {
         code = stop.clone() => return Ok(code.into()),
     };
     if keep {
-        say!("\nThe cluster stays up until Ctrl-C. In another terminal:");
+        let programs = [tools::find("kubectl")?, binary("kubectl-readiness")];
+        let folders = std::env::join_paths(programs.iter().filter_map(|program| program.parent()))?;
+        say!("\nThe cluster stays up until Ctrl-C. To follow docs/tutorial.md, in another terminal:");
         say!("    export KUBECONFIG={}", stage.cluster.admin().kubeconfig.display());
-        say!("    {} get nodereadinessrules", tools::find("kubectl")?.display());
-        say!("    touch {}", signals.path().join("node-3").display());
+        say!("    export PATH=\"{}:$PATH\"", folders.display());
+        say!("    export GPUS={}", signals.path().display());
+        say!("    kubectl get nodereadinessrules");
         stop.await;
     }
     drop(stage);

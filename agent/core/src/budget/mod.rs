@@ -1,16 +1,18 @@
-//! The slots of `maxHeld`: taking one before a hold, and freeing it when it backs none.
+//! The slots of `maxHeld` and `escalate`: taking one before a hold or an escalation, and freeing it when it backs none.
 //!
 //! One request on the Leases is open at a time, beside whatever is done to the Node. Nothing that fails here
 //! delays any other work: the rule defers, and that is all.
 
+mod counts;
 mod owned;
 mod waiting;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use client_state::{Event, Failure, FailureKind};
-use rules::{Agenda, AgentState, NodeView, Rule, Stance, Wait, slots::Slot};
+use rules::{Agenda, AgentState, NodeView, Rule, slots::Slot};
 
+pub use self::counts::Counts;
 use self::{
     owned::{Owned, Trust},
     waiting::Waiting,
@@ -187,8 +189,9 @@ impl Budget {
 
     /// Tells `state` which slots a hold may rest on, and which rules wait.
     pub fn refresh(&mut self, rules: &[Rule], state: &mut AgentState, retries: &mut Retries, now: Duration) {
-        self.may_have_slots |=
-            rules.iter().any(|rule| rule.spec().is_some_and(|spec| spec.max_held.is_some()));
+        self.may_have_slots |= rules
+            .iter()
+            .any(|rule| rule.escalate().is_some() || rule.spec().is_some_and(|spec| spec.max_held.is_some()));
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
@@ -204,10 +207,9 @@ impl Budget {
         retries: &mut Retries,
         now: Duration,
     ) -> (Option<Request>, bool) {
-        let stance =
-            |uid: &str| agenda.judgements.iter().find(|j| j.rule.uid == uid).map(|j| (j.stance, j.tainted));
-        self.owned
-            .unconfirm(|slot| stance(&slot.rule_uid) != Some((Stance::Hold, false)) || !agenda.needs(slot));
+        // An earlier Node of this name was escalated and replaced. That counts until the shim says otherwise.
+        self.owned.retain(|slot| !slot.is_for_escalation() || slot.node_uid == node.uid);
+        self.owned.unconfirm(|slot| !agenda.is_about_to_use(&slot.rule_uid) || !agenda.needs(slot));
         let (mut request, mut replan) = (None, false);
         if self.in_flight.is_none() {
             let (free, is_held_up) = self.free(agenda, node, retries, now);
@@ -219,8 +221,7 @@ impl Budget {
                 self.audits.retain(|at| *at > now);
             }
         }
-        let waits =
-            |uid: &str| matches!(stance(uid), Some((Stance::NeedsSlot | Stance::Waiting(Wait::Budget), _)));
+        let waits = |id: &str| agenda.awaits_slot(id);
         self.waiting.retain(waits);
         retries.forget(|work| match work {
             Work::TakeSlot(uid) => !waits(uid),

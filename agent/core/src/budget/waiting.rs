@@ -66,11 +66,9 @@ impl Waiting {
         state.slot_faults.clear();
         for (uid, refusal) in self.refusals.iter_mut().filter(|(_, refusal)| !refusal.is_lifted) {
             if refusal.fault.is_none() {
-                let max_held =
-                    rules.iter().find(|rule| rule.uid == *uid).and_then(|rule| rule.spec()?.max_held);
                 let watch = self.watch.as_ref().filter(|watch| watch.is_current());
                 let has_room = watch
-                    .zip(max_held)
+                    .zip(slots::limit(rules, uid))
                     .is_some_and(|(watch, most)| open(watch.items.values(), uid, most).next().is_some());
                 refusal.retry_at =
                     has_room.then(|| refusal.retry_at.unwrap_or_else(|| now + SPREAD.mul_f64(rng.f64())));

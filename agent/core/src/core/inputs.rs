@@ -7,7 +7,7 @@ use rules::{AGENT_READY, Action, Change, Moment, NodeView, NodeWrite, Target};
 
 use super::Core;
 use crate::{
-    Input, Reply, Report, Work,
+    Input, Reply, Report, RuleQuery, Work,
     contact::UNNOTICED,
     writer::{Conflict, Sent},
 };
@@ -41,11 +41,20 @@ impl Core {
                 self.note_watch(Work::WatchSlots, &event, now);
                 self.budget.take_event(event, now);
             }
-            Input::Verdicts { verdicts, config_error } => {
-                (self.state.verdicts, self.config_error) = (verdicts, config_error);
+            Input::Verdicts { verdicts, bookmarks, config_error } => {
+                self.state.set_verdicts(verdicts);
+                (self.state.bookmarks, self.config_error) = (bookmarks, config_error);
             }
-            Input::Bookmarks(bookmarks) => self.state.bookmarks = bookmarks,
             Input::Reply(Reply::Node(reply)) => self.take_node_reply(reply, now),
+            Input::Reply(Reply::Rule(RuleQuery::Count { name, .. }, reply)) => {
+                self.counts.take_reply(
+                    &name,
+                    reply.map(|rule| *rule),
+                    &mut self.rules,
+                    &mut self.retries,
+                    now,
+                );
+            }
             Input::Reply(Reply::Rule(query, reply)) => {
                 self.rules.take_reply(query, reply.map(|rule| *rule), &mut self.retries, now);
             }
@@ -132,6 +141,7 @@ impl Core {
         }
         self.report(Report::Written {
             write: write.clone(),
+            before: sent.before.clone(),
             after: after.clone(),
             took: now.saturating_sub(sent.at),
         });
@@ -142,6 +152,7 @@ impl Core {
 
     fn not_written(&mut self, write: &Arc<NodeWrite>, sent: Sent, failure: &Failure, now: Duration) {
         if let Some(conflict) = self.writer.conflict(failure, &sent.before, now) {
+            self.report(Report::Overtaken(write.clone()));
             // Usually the watch has already brought the revision that got in first.
             self.node.is_doubtful |= self.node.newest() == sent.newest_revision;
             match conflict {

@@ -11,7 +11,7 @@ use rules::{AgentState, Moment, NodeView, Rule};
 
 use crate::{
     Config, Input, Report, Request, Role,
-    budget::Budget,
+    budget::{Budget, Counts},
     competing_writers::CompetingWriters,
     contact::Contact,
     own_node::OwnNode,
@@ -24,6 +24,7 @@ use crate::{
 pub struct Core {
     config: Config,
     config_error: Option<String>,
+    started_at: Moment,
     /// What `rules` plans from. The parts below keep it up to date.
     state: AgentState,
     node: OwnNode,
@@ -32,6 +33,7 @@ pub struct Core {
     timers: Timers,
     writer: Writer,
     budget: Budget,
+    counts: Counts,
     competitors: CompetingWriters,
     retries: Retries,
     requests: VecDeque<Request>,
@@ -65,12 +67,14 @@ impl Core {
         };
         Self {
             config_error: None,
+            started_at: now,
             node: OwnNode::default(),
             rules: RuleCache::default(),
             contact: Contact::new(config.outage, now.uptime),
             timers: Timers::new(now.uptime),
             writer: Writer::default(),
             budget: Budget::new(config.node_name.clone(), now.uptime),
+            counts: Counts::default(),
             competitors: CompetingWriters::default(),
             requests: VecDeque::new(),
             schedule: Schedule::default(),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rules::{AGENT_READY, Agenda, Change, Moment, NodeView, NodeWrite, Target, agenda, judge};
+use rules::{AGENT_READY, Agenda, Change, HELD_TOO_LONG, Moment, NodeView, NodeWrite, Target, agenda, judge};
 
 use super::Core;
 use crate::{
@@ -31,8 +31,10 @@ impl Core {
         // One that has passed is waiting for something else, which will cause a plan itself.
         let deadlines =
             self.retries.deadlines().chain(self.budget.deadlines()).chain(self.competitors.deadlines());
-        let deadlines =
-            deadlines.chain([self.writer.paused_until]).chain(wake_in.map(|wait| now.uptime + wait));
+        let deadlines = deadlines
+            .chain(self.counts.deadlines())
+            .chain([self.writer.paused_until])
+            .chain(wake_in.map(|wait| now.uptime + wait));
         self.schedule.wake_at = deadlines.filter(|at| *at > now.uptime).min();
     }
 
@@ -41,11 +43,15 @@ impl Core {
         let (state, node, rules) = (&mut self.state, self.node.get(), self.rules.rules());
         if let Some(node) = node.filter(|_| self.config.start_error.is_some()) {
             // No probe runs, so each of the last boot's is one that never answers.
-            let probed = node.conditions.keys().filter(|name| state.wrote(node, name));
-            state.verdicts = probed.map(|name| (name.clone(), None)).collect();
+            let probed = node
+                .conditions
+                .iter()
+                .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
+            state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
         }
         let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
         state.verdicts.insert(AGENT_READY.to_owned(), Some(own));
+        state.clock_was_set |= timers::clock_was_set(self.started_at, now);
         state.rules_are_current = self.rules.is_current();
         state.gone.clone_from(&self.rules.gone);
         state.setbacks = self.retries.setbacks().collect();
@@ -61,6 +67,7 @@ impl Core {
             uid.clone_into(&mut self.schedule.node_uid);
             state.streaks.clear();
             state.sightings.clear();
+            state.hold_ages.clear();
             self.retries.forget(|work| matches!(work, Work::ReadNode | Work::Write(_)));
         }
         if let Some(node) = node {
@@ -106,9 +113,11 @@ impl Core {
 
     /// Starts whatever can be started. Returns when time alone may change that.
     fn enforce(&mut self, node: &Arc<NodeView>, now: Moment) -> Option<Duration> {
-        let agenda = agenda(node, self.rules.rules(), &self.state, now);
+        let mut agenda = agenda(node, self.rules.rules(), &self.state, now);
         let (wake_in, is_complete) = (agenda.wake_in, self.state.rules_are_current);
         if is_complete {
+            let counts = self.counts.ask(&mut agenda, &self.rules, &mut self.retries, now.uptime);
+            self.requests.extend(counts.into_iter().map(Request::ReadRule));
             let (request, replan) = self.budget.act(&agenda, node, &mut self.retries, now.uptime);
             self.requests.extend(request);
             if replan {

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use client_state::{Event, Failure, FailureKind};
 use jiff::Timestamp;
-use rules::{AGENT_READY, Boot, Change, Condition, Mode, Status, Verdict, bookmark::Bookmark, slots::Slot};
+use rules::{
+    AGENT_READY, Boot, Change, Condition, Mode, Status, Verdict,
+    bookmark::{Bookmark, Bookmarks},
+    slots::Slot,
+};
 use serde_json::{Value, json};
 
 use super::*;
@@ -95,8 +99,16 @@ impl Script {
     }
 
     fn probe(&mut self, status: Status) {
+        self.probe_with(status, Bookmarks::new());
+    }
+
+    fn probe_with(&mut self, status: Status, bookmarks: Bookmarks) {
         let verdict = Verdict { status, reason: "Probed".into(), message: String::new() };
-        self.tell(Input::Verdicts { verdicts: [("C".into(), Some(verdict))].into(), config_error: None });
+        self.tell(Input::Verdicts {
+            verdicts: [("C".into(), Some(verdict))].into(),
+            bookmarks,
+            config_error: None,
+        });
     }
 
     fn edit(&mut self, edit: impl FnOnce(&mut NodeView)) -> Arc<NodeView> {
@@ -222,9 +234,8 @@ fn a_bookmark_that_keeps_moving_reaches_the_node_ever_less_often() {
     script.grant();
     let mut pauses = Vec::new();
     for source in 0..8 {
-        let bookmarks =
-            rules::bookmark::Bookmarks::from([("C".into(), Bookmark { source, ..Bookmark::default() })]);
-        script.tell(Input::Bookmarks(bookmarks.clone()));
+        let bookmarks = Bookmarks::from([("C".into(), Bookmark { source, ..Bookmark::default() })]);
+        script.probe_with(Status::False, bookmarks.clone());
         pauses.push(script.wait(100.0));
         assert_eq!(script.grant(), ["conditions"]);
         assert_eq!(script.node.annotations.fingerprints.bookmarks, bookmarks);
@@ -259,7 +270,11 @@ fn a_daemonset_agent_says_once_that_it_stands_by_and_once_that_it_takes_over() {
 #[test]
 fn broken_probe_files_show_in_its_own_condition() {
     let mut script = Script::new(json!({}));
-    script.tell(Input::Verdicts { verdicts: Default::default(), config_error: Some("line 3".into()) });
+    script.tell(Input::Verdicts {
+        verdicts: Default::default(),
+        bookmarks: Bookmarks::new(),
+        config_error: Some("line 3".into()),
+    });
     script.grant();
     let Condition { status, reason, message, .. } = &script.node.conditions[AGENT_READY];
     assert_eq!((*status, reason.as_str()), (Status::True, "ConfigInvalid"));

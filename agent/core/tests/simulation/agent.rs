@@ -196,7 +196,10 @@ impl World {
         let Some(running) = self.running(process) else { return };
         let verdicts =
             running.told.verdicts.iter().map(|(name, said)| ((*name).into(), said.map(verdict))).collect();
-        self.deliver(process, Input::Verdicts { verdicts, config_error: None });
+        self.deliver(
+            process,
+            Input::Verdicts { verdicts, bookmarks: Default::default(), config_error: None },
+        );
     }
 
     pub fn freeze(&mut self, index: usize, time: Duration) {

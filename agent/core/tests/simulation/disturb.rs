@@ -20,7 +20,7 @@ impl World {
         let (host, which) = (self.agents[agent].host, self.rng.usize(..3) / 2);
         let (status, watch) = (scenario::status(&mut self.rng), self.rng.choice(WATCHES).unwrap());
         let a_while = millis(&mut self.rng, 5000..20_000);
-        let what = match self.rng.u8(..44) {
+        let what = match self.rng.u8(..45) {
             0..2 => ("a rule is created", self.create_rule()),
             2..5 => ("a rule is edited", self.edit_rule()),
             5..16 => ("a probe changes", self.set_probe(host, PROBED[which], status)),
@@ -41,6 +41,7 @@ impl World {
             38 => ("a watch breaks", self.break_watch(agent, watch, FailureKind::Unavailable, a_while)),
             39 => ("the API server is down", self.stop_server(a_while)),
             40 if self.adversary == Adversary::SecondAgent => ("the node is handed back", self.hand_back()),
+            41 => ("the shim frees slots", self.free_slots_of_deleted_nodes()),
             _ if self.backup.is_none() => ("etcd is backed up", self.backup = Some(self.store.clone())),
             _ => ("etcd is restored", self.restore(a_while)),
         };
@@ -49,7 +50,7 @@ impl World {
 
     pub fn create_rule(&mut self) {
         // Under an old name it is a rule deleted and created again.
-        let name = format!("r{}", self.rng.u8(..3));
+        let name = scenario::rule_name(&mut self.rng);
         let rule = scenario::rule(&mut self.rng, &name, self.adversary);
         self.trace(|_| format!("{rule:?}"));
         self.delete_rule(&name);
@@ -61,16 +62,17 @@ impl World {
         let Some(mut rule) = rng.choice(self.store.rules.values()).map(|(rule, _)| rule.clone()) else {
             return;
         };
-        match rng.u8(..6) {
+        match rng.u8(..7) {
             0 => return self.delete_rule(&rule.name),
             1 => rule.terminating = true,
             // Its status is written.
-            2 => {}
+            2 | 3 => rule.set_matched(scenario::matched(rng)),
             _ => {
                 let spec = rule.spec().unwrap().clone();
                 let max_held = spec.max_held.map(|_| rng.u32(1..=2));
                 let spec = Spec { dry_run: one_in(rng, 6), suspend: one_in(rng, 6), max_held, ..spec };
-                let mut edited = Rule::new(&rule.name, &rule.uid, spec);
+                let mut edited = Rule::with_additions(&rule.name, &rule.uid, spec, rule.additions().clone());
+                edited.set_matched(rule.matched());
                 (edited.generation, edited.terminating) = (rule.generation + 1, rule.terminating);
                 rule = edited;
             }
@@ -240,7 +242,9 @@ impl World {
                 self.edit_node(host, |node| node.taints.retain(|taint| taint.key != KEYS[0]))
             }
             Adversary::RemovesOwners => self.edit_node(host, |node| {
-                node.annotations.ledger.held.retain(|_, held| held.taint.key != KEYS[0]);
+                let ledger = &mut node.annotations.ledger;
+                ledger.held.retain(|_, held| held.taint.key != KEYS[0]);
+                ledger.details.retain(|uid, _| ledger.held.contains_key(uid));
             }),
             Adversary::RemovesRecord => self.remove_record(host, Mode::Host),
             Adversary::OverwritesCondition if !self.store.nodes[host].reported.contains_key(PROBED[0]) => {

@@ -8,6 +8,7 @@
 
 mod agent;
 mod disturb;
+mod escalations;
 mod network;
 mod outcome;
 mod promises;
@@ -21,7 +22,7 @@ use std::{collections::BTreeMap, env, panic::catch_unwind, sync::Mutex, thread};
 use world::World;
 
 /// A simulation in which nothing happens would pass every check, so each of these must be in 1 history of 500.
-const INTERESTING: [&str; 19] = [
+const INTERESTING: [&str; 26] = [
     "a hold",
     "a hold after a reboot",
     "a hold within a budget",
@@ -37,6 +38,13 @@ const INTERESTING: [&str; 19] = [
     "a request that landed late",
     "a refusal",
     "a full budget",
+    "a hold within a percentage",
+    "a second slot from a percentage",
+    "an escalation",
+    "an escalation of a node that registered tainted",
+    "an escalated Node replaced",
+    "an escalation that found no slot",
+    "a bootstrap inherited",
     "a contested write",
     "a freeze noticed",
     "settling",

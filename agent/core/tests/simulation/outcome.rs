@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use agent_core::Role;
-use rules::{AGENT_READY, PROBE_PASSED, WRITE_REFUSED, Wait};
+use rules::{AGENT_READY, PROBE_PASSED, WRITE_REFUSED, Wait, slots};
 
 use crate::{
+    escalations,
     promises::{Case, Sight},
     safety::Knowledge,
-    scenario::{Adversary, HEARTBEAT, KEYS, NOISE, PROBED, has_taint},
+    scenario::{self, Adversary, HEARTBEAT, KEYS, NOISE, PROBED, has_taint},
     world::{QUIET, World, wall},
 };
 
@@ -16,11 +17,16 @@ use crate::{
 const IN_TRANSIT: Duration = Duration::from_secs(5);
 
 pub fn check_state(world: &mut World) {
-    let mut is_any_full = false;
+    let (mut is_any_full, mut is_any_unescalated) = (false, false);
     for (index, agent) in world.agents.iter().enumerate().filter(|(_, agent)| !agent.is_uninstalled) {
         let (running, host) = (agent.running.as_ref().unwrap(), &world.hosts[agent.host]);
         let rules: Vec<_> = world.store.rules.values().map(|(rule, _)| rule.clone()).collect();
-        assert_eq!(running.core.rules().unwrap(), rules, "agent {index} goes by other rules than there are");
+        // A count is read only when it matters.
+        let [known, stored] = [running.core.rules().unwrap().to_vec(), rules.clone()].map(|mut rules| {
+            rules.iter_mut().for_each(|rule| rule.set_matched(None));
+            rules
+        });
+        assert_eq!(known, stored, "agent {index} goes by other rules than there are");
         let truth = &world.store.nodes[agent.host];
         if running.core.role() == Role::StandingBy {
             continue;
@@ -42,6 +48,7 @@ pub fn check_state(world: &mut World) {
         assert!(!sight.has_just_rebooted(), "the boot is not on record");
         check_conditions(&sight, adversary);
         check_records(world, &sight, adversary);
+        is_any_unescalated |= escalations::check_outcome(world, &sight, adversary);
         for key in KEYS {
             is_any_full |= check_taint(world, &sight, key, adversary);
         }
@@ -54,6 +61,7 @@ pub fn check_state(world: &mut World) {
         assert!(running.core.has_decided() || cannot_decide.contains(&adversary), "it never became ready");
     }
     world.coverage.extend(is_any_full.then_some("a full budget"));
+    world.coverage.extend(is_any_unescalated.then_some("an escalation that found no slot"));
 }
 
 fn check_conditions(sight: &Sight, adversary: Adversary) {
@@ -90,6 +98,11 @@ fn check_conditions(sight: &Sight, adversary: Adversary) {
 fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
     let (node, ledger) = (sight.node, &sight.node.annotations.ledger);
     let rule = |uid: &String| sight.agent.rules.iter().find(|rule| rule.uid == *uid && !rule.terminating);
+    let has_heir = |name: &String| {
+        let mut heirs =
+            sight.agent.rules.iter().filter(|heir| heir.additions().predecessor.as_ref() == Some(name));
+        heirs.any(|heir| !ledger.completed.contains_key(&heir.uid))
+    };
     let is_in_the_way = matches!(
         adversary,
         Adversary::RefusesHold
@@ -98,7 +111,7 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
             | Adversary::RemovesOwners
     );
     assert!(
-        is_in_the_way || ledger.mentions().all(|(uid, _)| rule(uid).is_some()),
+        is_in_the_way || ledger.mentions().all(|(uid, name)| rule(uid).is_some() || has_heir(name)),
         "an annotation has outlived its rule"
     );
 
@@ -110,6 +123,10 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
         .iter()
         .filter(|(lease, at)| lease.holder == node.name && *at + in_transit < world.now);
     for slot in slots.clone().map(|(lease, _)| &lease.slot) {
+        if let Some(uid) = slots::escalating_rule(&slot.rule_uid).map(str::to_owned) {
+            let is_idle = slot.node_uid == node.uid && ledger.stuck(&uid).is_none() && rule(&uid).is_some();
+            assert!(!is_idle || is_in_the_way || adversary == Adversary::SecondAgent, "{slot:?} is idle");
+        }
         // One that a crashed process created late is found only if its rule still has a budget.
         let Some(spec) = rule(&slot.rule_uid).and_then(|rule| rule.spec()) else { continue };
         // A rule's record waits with the release of another that shares its taint.
@@ -164,7 +181,7 @@ fn check_taint(world: &World, sight: &Sight, key: &str, adversary: Adversary) ->
         return false;
     }
     let mut is_full = false;
-    for Case { rule, spec, .. } in sight.cases(key).filter(|case| wants(case) && case.may_be_unmet()) {
+    for Case { rule, .. } in sight.cases(key).filter(|case| wants(case) && case.may_be_unmet()) {
         let wait = ledger.pending.get(&rule.uid).map(|pending| pending.wait);
         assert_eq!(wait, Some(Wait::Budget), "{key} is missing");
         let taken = world.store.leases.iter().filter(|(lease, _)| lease.slot.rule_uid == rule.uid).count();
@@ -174,7 +191,7 @@ fn check_taint(world: &World, sight: &Sight, key: &str, adversary: Adversary) ->
         } else {
             is_full = true;
             assert!(
-                taken >= spec.max_held.unwrap() as usize && cause.is_none(),
+                taken >= scenario::budget(rule).unwrap() as usize && cause.is_none(),
                 "{key} waits for a free slot: {cause:?}"
             );
         }

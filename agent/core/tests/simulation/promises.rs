@@ -102,8 +102,15 @@ impl Case<'_> {
     }
 
     pub fn is_complete(&self) -> bool {
+        self.is_complete_on(self.sight.node)
+    }
+
+    pub fn is_complete_on(&self, node: &NodeView) -> bool {
+        let (markers, predecessor) =
+            (&node.annotations.ledger.completed, self.rule.additions().predecessor.as_ref());
+        let inherits = !self.owns() && markers.values().any(|marker| Some(&marker.rule_name) == predecessor);
         self.is_bootstrap()
-            && self.sight.node.annotations.ledger.completed.contains_key(&self.rule.uid)
+            && (markers.contains_key(&self.rule.uid) || inherits)
             && !(self.spec.recheck_on_reboot && self.sight.has_just_rebooted())
     }
 

@@ -8,7 +8,7 @@ use rules::{AGENT_READY, Mode, NodeView, Rule, Status};
 use crate::{
     agent::Told,
     promises::{Case, Sight},
-    scenario::{KEYS, PROBED, has_taint},
+    scenario::{self, ALARMS, KEYS, PROBED, has_taint},
     world::{Coverage, World},
 };
 
@@ -47,10 +47,14 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
             (false, true) => charged.extend(check_hold(&sight, key, after, &mut coverage)),
             _ => {}
         }
-        for case in sight.cases(key).filter(|case| !case.is_complete()) {
+        for case in sight.cases(key) {
             let completes = after.annotations.ledger.completed.contains_key(&case.rule.uid)
                 && !before.annotations.ledger.completed.contains_key(&case.rule.uid);
-            assert!(!completes || case.may_be_met(), "{} completed bootstrap without a pass", case.rule.name);
+            coverage.extend((completes && case.is_complete()).then_some("a bootstrap inherited"));
+            let is_earned = case.may_be_met() || case.is_complete();
+            assert!(!completes || is_earned, "{} completed bootstrap without a pass", case.rule.name);
+            let is_inheritance_lost = case.is_complete() && !case.is_complete_on(after);
+            assert!(!is_inheritance_lost || sight.has_just_rebooted(), "{} lost a bootstrap", case.rule.name);
         }
     }
     if sight.has_just_rebooted() && after.annotations.agent != before.annotations.agent {
@@ -67,9 +71,9 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
 fn check_conditions(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
     let (before, verdicts) = (sight.node, &sight.agent.told.verdicts);
     let own = if sight.agent.cannot_start { Status::False } else { Status::True };
-    for (name, shown) in
-        after.conditions.iter().filter(|(name, shown)| before.conditions.get(*name) != Some(shown))
-    {
+    for (name, shown) in after.conditions.iter().filter(|(name, shown)| {
+        before.conditions.get(*name) != Some(shown) && !ALARMS.contains(&name.as_str())
+    }) {
         let verdict = verdicts.get(name.as_str()).copied().flatten().map(|(status, _)| status);
         assert_eq!(if name == AGENT_READY { Some(own) } else { verdict }, Some(shown.status), "{name}");
     }
@@ -122,6 +126,10 @@ fn check_hold(sight: &Sight, key: &str, after: &NodeView, coverage: &mut Coverag
         return Vec::new();
     }
     coverage.insert("a hold within a budget");
+    for case in adders.iter().filter(|case| case.rule.additions().max_held_percent.is_some()) {
+        coverage.insert("a hold within a percentage");
+        coverage.extend((scenario::budget(case.rule) > Some(1)).then_some("a second slot from a percentage"));
+    }
     // A record that is left from before someone removed the taint says nothing about who has added it now.
     let uids = adders.iter().map(|case| case.rule.uid.clone());
     uids.filter(|uid| adders.len() == 1 || was.get(uid) != is.get(uid)).collect()

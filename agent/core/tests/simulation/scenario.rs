@@ -6,16 +6,21 @@ use fastrand::Rng;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     ConditionPolicy, Effect, EnforcementMode, NodeView, Requirement, Rule, RuleTaint, Selector, Spec, Status,
+    api::Additions,
 };
+use serde_json::json;
 
 pub const KEYS: [&str; 2] =
     ["readiness.k8s.io/a", "status-taint.cluster-autoscaler.kubernetes.io/readiness-b"];
 pub const PROBED: [&str; 2] = ["P0", "P1"];
 pub const FOREIGN: [&str; 2] = ["F0", "F1"];
+/// What escalations set.
+pub const ALARMS: [&str; 2] = [rules::api::STUCK, "Repair"];
 /// Probed, and named by no rule.
 pub const NOISE: &str = "Noise";
 
 pub const TIMER: Duration = Duration::from_secs(8);
+pub const ESCALATE_AFTER: Duration = Duration::from_secs(10);
 pub const MAX_AGE: Duration = Duration::from_secs(30);
 pub const HEARTBEAT: Duration = Duration::from_secs(300);
 pub const OUTAGE: Duration = Duration::from_secs(10);
@@ -134,5 +139,35 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         recheck_on_reboot: one_in(rng, 3),
         max_held: rng.bool().then(|| if one_in(rng, 4) { 2 } else { 1 }),
     };
-    Rule::new(name, format!("uid-{}", rng.u32(..)), spec)
+    let mut additions = Additions::default();
+    additions.max_held_percent = spec.max_held.filter(|_| one_in(rng, 3)).map(|_| 50);
+    if spec.enforcement_mode == EnforcementMode::BootstrapOnly && rng.bool() {
+        additions.predecessor = Some(rule_name(rng)).filter(|other| other != name);
+    }
+    if one_in(rng, 3) {
+        let after = format!("{ESCALATE_AFTER:?}");
+        let forms =
+            [json!({"after": after}), json!({"after": after, "condition": ALARMS[1], "status": "False"})];
+        additions.escalate = serde_json::from_value(rng.choice(forms).unwrap()).unwrap();
+    }
+    let mut rule = Rule::with_additions(name, format!("uid-{}", rng.u32(..)), spec, additions);
+    rule.set_matched(matched(rng));
+    rule
+}
+
+pub fn rule_name(rng: &mut Rng) -> String {
+    format!("r{}", rng.u8(..3))
+}
+
+/// What the shim has counted, which need not be the truth.
+pub fn matched(rng: &mut Rng) -> Option<u32> {
+    rng.choice([None, Some(1), Some(3), Some(4), Some(5)]).unwrap()
+}
+
+/// The rule's `maxHeld` in nodes.
+pub fn budget(rule: &Rule) -> Option<u32> {
+    match rule.additions().max_held_percent {
+        Some(_) => Some(if rule.matched() >= Some(4) { 2 } else { 1 }),
+        None => rule.spec().unwrap().max_held,
+    }
 }

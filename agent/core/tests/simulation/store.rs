@@ -11,8 +11,9 @@ use client_state::{Event, Failure, FailureKind};
 use rules::{Change, NodeView, NodeWrite, Rule, slots::Slot};
 
 use crate::{
+    escalations,
     safety::{self, Knowledge},
-    scenario::{Adversary, KEYS, PROBED, has_taint},
+    scenario::{self, Adversary, KEYS, PROBED, has_taint},
     world::World,
 };
 
@@ -25,6 +26,8 @@ pub struct Store {
     pub rules: BTreeMap<String, (Rule, Listing)>,
     /// With the time at which each was created.
     pub leases: Vec<(Lease, Duration)>,
+    /// For each Node that was deleted while it was escalated: its UID, and the rule's.
+    pub replaced: BTreeSet<(String, String)>,
 }
 
 /// A Node, and the truth about it that only the simulation knows.
@@ -35,6 +38,8 @@ pub struct Stored {
     pub reported: BTreeMap<String, (u32, Duration)>,
     /// The UIDs of the rules that hold it at the expense of their budget.
     pub charged: BTreeSet<String>,
+    /// By rule UID: when its last hold was decided on.
+    pub held_at: BTreeMap<String, Duration>,
 }
 
 fn refusal(kind: FailureKind) -> Failure {
@@ -74,10 +79,23 @@ impl World {
         let Some(node) = std::mem::take(&mut self.store.nodes[host]).node else { return };
         let last = NodeView { resource_version: self.next_revision(), ..NodeView::clone(&node) };
         self.announce_node(host, Event::Delete(node.name.clone(), Arc::new(last)));
+        for uid in
+            node.annotations.ledger.held.keys().filter(|uid| node.annotations.ledger.stuck(uid).is_some())
+        {
+            self.coverage.insert("an escalated Node replaced");
+            self.store.replaced.insert((node.uid.clone(), uid.clone()));
+        }
         if self.rng.bool() {
             // The garbage collector is quick. Otherwise it is the agent that frees them.
-            self.delete_leases(|slot| slot.node_uid == node.uid);
+            self.delete_leases(|slot| slot.node_uid == node.uid && !slot.is_for_escalation());
         }
+    }
+
+    pub fn free_slots_of_deleted_nodes(&mut self) {
+        let nodes =
+            Vec::from_iter(self.store.nodes.iter().filter_map(|it| Some(it.node.as_ref()?.uid.clone())));
+        self.delete_leases(|slot| slot.is_for_escalation() && !nodes.contains(&slot.node_uid));
+        self.store.replaced.clear();
     }
 
     pub fn put_rule(&mut self, rule: Rule) {
@@ -85,7 +103,7 @@ impl World {
         let (uid, generation, terminating) = (rule.uid.clone(), rule.generation, rule.terminating);
         let listing = Listing { uid, resource_version, generation, terminating };
         let ceiling = self.ceilings.entry(rule.uid.clone()).or_default();
-        *ceiling = rule.spec().unwrap().max_held.unwrap_or(u32::MAX).max(*ceiling);
+        *ceiling = scenario::budget(&rule).unwrap_or(u32::MAX).max(*ceiling);
         self.announce_rule(Event::Apply(rule.name.clone(), listing.clone()));
         self.store.rules.insert(rule.name.clone(), (rule, listing));
     }
@@ -190,6 +208,7 @@ impl World {
         }
         self.coverage.extend(matches!(guard, Guard::Only(_)).then_some("a write on a narrow guard"));
         safety::check_write(self, host, &before, &after, knowledge);
+        escalations::check_write(self, host, &before, &after, knowledge);
         if let Change::Conditions(change, _) = &write.change {
             let reported = &mut self.store.nodes[host].reported;
             reported.retain(|name, _| !change.set.contains_key(name) && !change.delete.contains(name));

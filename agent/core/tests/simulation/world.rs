@@ -12,6 +12,7 @@ use rules::{Mode, Status};
 
 use crate::{
     agent::Agent,
+    escalations,
     network::Watch,
     outcome, safety,
     safety::Knowledge,
@@ -171,6 +172,7 @@ impl World {
                 Happening::Arrive { from, request, knowledge, is_answered, sent_at } => {
                     self.arrive(from, &request, knowledge.as_ref(), is_answered, sent_at);
                     safety::check_budgets(self);
+                    escalations::check_bound(self);
                 }
                 Happening::Register(host) => self.register(host),
                 Happening::Heartbeats => self.heartbeats(),

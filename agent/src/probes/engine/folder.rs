@@ -1,5 +1,6 @@
 //! Finds and reads the probe files. Everything here blocks.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,17 +14,20 @@ const MAX_FILES: usize = 1000;
 
 /// The probes of a file, or of a folder's files in the order of their names. `path` must exist.
 pub fn load(path: &Path) -> Result<Vec<Probe>, LoadError> {
-    let mut probes = ProbeSet::default();
-    for file in &files(path)? {
-        let bytes = read_regular(file, MAX_FILE_BYTES + 1).map_err(|error| unreadable(file, &error))?;
-        probes = probes.with_file(file, &bytes)?;
-    }
-    Ok(probes.into_probes())
+    load_all(&[path.into()], |_| false)
 }
 
-/// Like `load`, but nothing at `path` means no probes.
-pub fn load_if_present(path: &Path) -> Result<Vec<Probe>, LoadError> {
-    if matches!(path.try_exists(), Ok(false)) { Ok(Vec::new()) } else { load(path) }
+/// Like `load`, for several paths. One that `may_be_missing`, and is, has no probes.
+pub fn load_all(paths: &[PathBuf], may_be_missing: fn(&Path) -> bool) -> Result<Vec<Probe>, LoadError> {
+    let (mut probes, mut seen) = (ProbeSet::default(), HashSet::new());
+    for path in paths.iter().filter(|path| !(may_be_missing(path) && matches!(path.try_exists(), Ok(false))))
+    {
+        for file in files(path)?.into_iter().filter(|file| seen.insert(file.clone())) {
+            let bytes = read_regular(&file, MAX_FILE_BYTES + 1).map_err(|error| unreadable(&file, &error))?;
+            probes = probes.with_file(&file, &bytes)?;
+        }
+    }
+    Ok(probes.into_probes())
 }
 
 pub fn files(path: &Path) -> Result<Vec<PathBuf>, LoadError> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use probe_spec::{LoadError, Probe};
+use probe_spec::{LoadError, Probe, for_node};
 use prometheus_client::registry::Registry;
 use rules::bookmark::Bookmarks;
 use rules::{Boot, NodeView, Verdicts};
@@ -49,15 +49,15 @@ pub struct Problems {
 }
 
 impl Prober {
-    /// Loads the probes at `probes`, a file or a folder that need not exist yet, and starts them.
+    /// Loads the probes at `probes`, files or folders that need not exist yet, and starts them.
     pub fn start(
-        probes: PathBuf,
+        probes: &[PathBuf],
         host: Host,
         node_name: String,
         registry: &mut Registry,
     ) -> Result<Self, LoadError> {
         let shared = Shared::new(host, node_name);
-        let (probes, reloader) = Reloader::start(&probes, &shared.notifier)?;
+        let (probes, reloader) = Reloader::start(probes, &shared.notifier)?;
         let mut prober = Self {
             probes: probes.into_iter().map(Arc::new).collect(),
             running: BTreeMap::new(),
@@ -181,7 +181,7 @@ impl Prober {
     /// Starts and stops tasks to match the files and the Node's labels. An unchanged probe runs on.
     fn reconcile(&mut self) {
         let mut before = std::mem::take(&mut self.running);
-        for probe in self.probes.iter().filter(|probe| applies(probe, self.node.as_ref())) {
+        for probe in for_node(&self.probes, self.node.as_ref().map(|node| &node.labels)) {
             let key = self.key_for(probe);
             let running = match before.remove(&key) {
                 Some(running) if running.probe == *probe => running,
@@ -214,13 +214,6 @@ impl Prober {
             }
         }
     }
-}
-
-fn applies(probe: &Probe, node: Option<&NodeView>) -> bool {
-    probe
-        .node_selector
-        .as_ref()
-        .is_none_or(|selector| node.is_some_and(|node| selector.matches(&node.labels)))
 }
 
 fn count(probes: usize) -> String {

@@ -1,6 +1,6 @@
 //! Follows the probe files as they change.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::folder::{files, is_probe_file, load_if_present};
+use super::folder::{files, is_probe_file, load_all};
 use crate::probes::host::notifier::{Notifier, Subscription};
 use crate::probes::host::root::Host;
 use crate::probes::host::worker::{Task, Worker};
@@ -32,8 +32,8 @@ pub struct Reloader {
 
 impl Reloader {
     /// Loads the probes, and starts to follow them.
-    pub fn start(path: &Path, notifier: &Arc<Notifier>) -> Result<(Vec<Probe>, Self), LoadError> {
-        let source = Source { path: path.into(), notifier: notifier.clone(), wake: Arc::default() };
+    pub fn start(paths: &[PathBuf], notifier: &Arc<Notifier>) -> Result<(Vec<Probe>, Self), LoadError> {
+        let source = Source { paths: paths.into(), notifier: notifier.clone(), wake: Arc::default() };
         let first = source.read();
         let probes = first.loaded.clone()?;
         let (report, changes) = mpsc::channel(1);
@@ -56,7 +56,7 @@ impl Reloader {
 
 #[derive(Clone)]
 struct Source {
-    path: Arc<Path>,
+    paths: Arc<[PathBuf]>,
     notifier: Arc<Notifier>,
     wake: Arc<Notify>,
 }
@@ -71,8 +71,8 @@ impl Source {
         let mut watches = self.notifier.subscribe(&self.wake);
         // Watching each step of each path catches a folder that comes later and a ConfigMap's swapped link.
         let own_tree = Host::new("/".into());
-        let files = files(&self.path).unwrap_or_default();
-        for path in [&*self.path].into_iter().chain(files.iter().map(AsRef::as_ref)) {
+        let files = self.paths.iter().flat_map(|path| files(path).unwrap_or_default());
+        for path in self.paths.iter().cloned().chain(files) {
             let Ok(path) = std::path::absolute(path) else { continue };
             if let Ok(found) = own_tree.resolve_noting(&path, &mut |folder, name| watches.entry(folder, name))
             {
@@ -80,7 +80,7 @@ impl Source {
                 watches.writes(&found, is_probe_file);
             }
         }
-        Snapshot { loaded: load_if_present(&self.path), watches }
+        Snapshot { loaded: load_all(&self.paths, |_| true), watches }
     }
 
     async fn follow(self, mut current: Snapshot, report: mpsc::Sender<Loaded>) {

@@ -15,7 +15,7 @@ use crate::probes::host::cluster::Cluster;
 use crate::probes::host::context::Shared;
 use crate::probes::host::history::{History, Inheritance};
 use crate::probes::host::worker::{Task, lock};
-use crate::probes::outcome::{Outcome, Problem};
+use crate::probes::outcome::{MAX_MESSAGE_BYTES, Outcome, Problem};
 
 pub struct Running {
     pub probe: Arc<Probe>,
@@ -152,11 +152,8 @@ fn count_event(probe: &Probe, outcome: &Outcome, history: &mut History, was_blin
     let name = &probe.name;
     match (std::mem::replace(was_blind, trouble.is_some()), trouble) {
         (false, Some(Problem { reason, message, .. })) => {
-            tracing::warn!(
-                reason = &**reason,
-                "cannot look for {name}: {}",
-                rules::text::printable(message, 512)
-            );
+            let message = rules::text::printable(message, MAX_MESSAGE_BYTES);
+            tracing::warn!(reason = &**reason, "cannot look for {name}: {message}");
         }
         (true, None) => tracing::info!("can look for {name} again"),
         _ => {}

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
-    core::v1::{Event, NodeSelectorTerm, Pod, PodSpec},
+    core::v1::{Event, Pod},
 };
 use kube::{ResourceExt, api::ListParams};
-use rules::{NodeView, Selector};
-use serde_json::json;
+use rules::NodeView;
 
 use super::Finding;
 use crate::{
@@ -99,17 +98,4 @@ pub fn unfit(node: &NodeView) -> Option<&'static str> {
     } else {
         label("kubernetes.io/os").is_some_and(|os| os != "linux").then_some("not Linux")
     }
-}
-
-/// Whether the DaemonSet's node selector and affinity let it onto the node. What is not about labels is passed over.
-pub fn selects(daemon_set: &DaemonSet, node: &NodeView) -> bool {
-    let pod: Option<&PodSpec> = daemon_set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
-    let matches =
-        |selector| serde_json::from_value::<Selector>(selector).map_or(true, |it| it.matches(&node.labels));
-    let fits = |term: &NodeSelectorTerm| matches(json!({"matchExpressions": term.match_expressions}));
-    let affinity = pod.and_then(|pod| pod.affinity.as_ref()?.node_affinity.as_ref());
-    let required =
-        affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
-    matches(json!({"matchLabels": pod.map(|pod| &pod.node_selector)}))
-        && required.is_none_or(|required| required.node_selector_terms.iter().any(fits))
 }

@@ -5,15 +5,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use rules::{
-    AgentHealth, Mode, NodeView, Rule,
+    Mode, NodeView, Rule,
     duration::{Human, between},
     unclaimed_taints,
 };
 
 use super::{Finding, agent_pods};
 use crate::{
+    agents::{Agents, Health},
     output::{count, some_of},
-    standing,
+    standing, workloads,
 };
 
 fn names(nodes: &[NodeView], test: impl Fn(&NodeView) -> bool) -> Option<String> {
@@ -32,16 +33,21 @@ pub fn rules(rules: &[Rule]) -> Vec<Finding> {
     Finding::or_ok(defective, format!("{}, none of them invalid", count(rules.len(), "rule")))
 }
 
-pub fn agents(nodes: &[NodeView], rules: &[Rule], daemon_set: Option<&DaemonSet>) -> Vec<Finding> {
+pub fn agents(
+    nodes: &[NodeView],
+    rules: &[Rule],
+    agents: &Agents,
+    daemon_set: Option<&DaemonSet>,
+) -> Vec<Finding> {
     let now = Timestamp::now();
-    let is_dead = |node: &NodeView| AgentHealth::of(node, now) != AgentHealth::Alive;
+    let is_dead = |node: &NodeView| agents.health(node, now) != Health::Alive;
     let is_ruled = |node: &NodeView| {
         rules.iter().any(|rule| rule.freeze().is_none() && rule.matching(&node.labels).is_some())
     };
     let has_unit =
         |node: &NodeView| node.annotations.agent.as_ref().is_some_and(|agent| agent.mode == Mode::Host);
     let is_left_out = |node: &NodeView| {
-        !has_unit(node) && daemon_set.is_some_and(|daemon_set| !agent_pods::selects(daemon_set, node))
+        !has_unit(node) && daemon_set.is_some_and(|daemon_set| !workloads::selects(daemon_set, node))
     };
     let obstacle = |node: &NodeView| {
         agent_pods::unfit(node)

@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use super::Answer;
 use crate::{
+    agents::Agents,
     cluster::Cluster,
     output::{BAD, DOUBTFUL, GOOD, Output, Page, Report, clean, paint},
 };
@@ -93,7 +94,8 @@ impl Doctor {
         let rules = cluster.rules_if_served().await?.unwrap_or_default();
         let one = |finding: Result<Finding>| finding.map(|finding| vec![finding]);
         let daemon_set = agent_pods::daemon_set(cluster).await;
-        let agents = fleet::agents(&nodes, &rules, daemon_set.as_ref().ok().and_then(Option::as_ref));
+        let pods = Agents::read(cluster, None).await;
+        let agents = fleet::agents(&nodes, &rules, &pods, daemon_set.as_ref().ok().and_then(Option::as_ref));
         let results = [
             ("crd", one(crd::check(cluster).await)),
             ("rules", Ok(fleet::rules(&rules))),

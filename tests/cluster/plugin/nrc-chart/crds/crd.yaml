@@ -1,4 +1,4 @@
-# No checks, and status lists keyed by node, which is what fills managedFields.
+# No checks, none of our own fields, and status lists keyed by node, which is what fills managedFields.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: nodereadinessrules.readiness.node.x-k8s.io}
@@ -15,7 +15,15 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              type: object
+              properties:
+                nodeSelector: {type: object, properties: {matchLabels: &any {x-kubernetes-preserve-unknown-fields: true}, matchExpressions: *any}}
+                conditions: *any
+                conditionPolicy: *any
+                enforcementMode: *any
+                taint: *any
+                dryRun: *any
             status:
               type: object
               properties:

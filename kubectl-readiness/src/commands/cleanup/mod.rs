@@ -1,22 +1,23 @@
 //! `cleanup`: takes everything of ours off the Nodes, with no help from an agent or the shim.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+mod for_nrc;
+mod roll_call;
+
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use api_access::{Failure, FailureKind};
 use clap::Args;
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1::DaemonSet, coordination::v1::Lease, core::v1::Taint};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Taint};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams},
 };
 use rules::{
-    AGENT_READY, AgentHealth, NodeView, Rule,
-    duration::{self, Human, whole_seconds},
+    AGENT_READY, HELD_TOO_LONG, NodeView, Rule,
+    annotations::{Changes, Ledger},
+    duration,
     names::is_readiness_key,
     slots,
 };
@@ -28,11 +29,10 @@ use crate::{
     args::DryRun,
     cluster::Cluster,
     node_writes::{Write, for_each, guarded},
-    output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, note, paint, some_of},
+    output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, note, paint},
     standing, workloads,
 };
 
-const AGENT_LABELS: &str = "app.kubernetes.io/name=node-readiness,app.kubernetes.io/component=agent";
 const POLL: Duration = Duration::from_secs(1);
 
 /// Before uninstalling: remove our taints, annotations, conditions and budget slots
@@ -43,6 +43,9 @@ pub struct Cleanup {
     /// Also remove readiness taints that no rule claims or owns
     #[arg(long)]
     all_taints: bool,
+    /// For going back to node-readiness-controller: keep the taints, the bootstrap markers and the probes' conditions
+    #[arg(long, conflicts_with = "all_taints")]
+    for_nrc: bool,
     /// How long agents with a recent heartbeat get to show that they are running
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
     roll_call: Duration,
@@ -76,7 +79,15 @@ struct Removed {
 impl Cleanup {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let rules = cluster.rules_if_served().await?.unwrap_or_default();
-        if let Some(why) = self.who_would_put_it_back(cluster).await? {
+        if self.for_nrc {
+            let nodes = cluster.nodes(None).await?;
+            for_nrc::differences(&rules, &nodes, Timestamp::now())
+                .iter()
+                .for_each(|it| note(format!("warning: {it}")));
+        }
+        // The differences are worth knowing before anything is stopped.
+        let only_looks = self.for_nrc && self.dry_run.on;
+        if !only_looks && let Some(why) = self.who_would_put_it_back(cluster).await? {
             note(format!("removed nothing: {why}"));
             return Ok(Answer::No);
         }
@@ -109,7 +120,7 @@ impl Cleanup {
         let report = Removals {
             dry_run: self.dry_run.on,
             still_tainted: those(&|node| {
-                node.readiness_taints().any(|taint| !self.removes(node, &rules, taint))
+                !self.for_nrc && node.readiness_taints().any(|taint| !self.removes(node, &rules, taint))
             }),
             came_back: those(&|node| has_written && errors.is_empty() && !self.ours(node, &rules).is_empty()),
             nodes,
@@ -121,80 +132,27 @@ impl Cleanup {
         Ok(report.came_back.is_empty().into())
     }
 
-    async fn who_would_put_it_back(&self, cluster: &Cluster) -> Result<Option<String>> {
-        let has_pods =
-            |set: &DaemonSet| set.status.as_ref().is_some_and(|status| status.desired_number_scheduled > 0);
-        let sets = cluster
-            .list(ListParams::default().labels(AGENT_LABELS), |set| has_pods(&set).then_some(set))
-            .await?;
-        if let Some(set) = sets.first() {
-            let name = workloads::path(&set.metadata);
-            return Ok(Some(format!("the DaemonSet {name} still runs agents. Uninstall the chart first")));
-        }
-
-        let now = Timestamp::now();
-        let mut recent = cluster.nodes(None).await?;
-        recent.retain(|node| AgentHealth::of(node, now) == AgentHealth::Alive);
-        if recent.is_empty() {
-            return Ok(None);
-        }
-        let agents = count(recent.len(), "agent");
-        if self.dry_run.on {
-            note(format!("{agents} reported lately; a real run refuses if any is still running"));
-            return Ok(None);
-        }
-        note(format!("{agents} reported lately; waiting up to {} for a sign of life", Human(self.roll_call)));
-        let running = self.call_the_roll(cluster, recent, now).await?;
-        Ok((!running.is_empty()).then(|| {
-            format!(
-                "an agent is running on {}. Stop it with `systemctl disable --now node-readiness-agent`",
-                some_of(&running)
-            )
-        }))
-    }
-
-    /// A stopped agent's heartbeat looks fresh for minutes. So make each one overdue: a running agent renews
-    /// its own at once, and a stopped one merely shows as silent, which it is.
-    async fn call_the_roll(
-        &self,
-        cluster: &Cluster,
-        nodes: Vec<NodeView>,
-        now: Timestamp,
-    ) -> Result<Vec<String>> {
-        let make_overdue = |node: &NodeView| {
-            let period = Duration::from_secs(node.annotations.agent.as_ref()?.heartbeat_seconds.into());
-            let long_ago = whole_seconds(now.checked_sub(period * 2 + Duration::from_secs(60)).ok()?);
-            Some(Write::Status(json!({
-                "metadata": {"resourceVersion": node.resource_version},
-                "status": {"conditions": [{"type": AGENT_READY, "lastHeartbeatTime": long_ago}]},
-            })))
-        };
-        let heartbeat = |node: &NodeView| node.conditions.get(AGENT_READY).and_then(|own| own.heartbeat);
-        let call = async |node| guarded(cluster, node, self.dry_run, make_overdue).await;
-        let mut called = BTreeMap::new();
-        for (name, written) in for_each("agents", nodes, call).await {
-            match written {
-                Err(failure) if failure.kind == FailureKind::NotFound => {}
-                written => {
-                    called.insert(name, heartbeat(&written.context("cannot call the agents")?.after));
-                }
-            }
-        }
-
-        let start = Instant::now();
-        loop {
-            tokio::time::sleep(POLL).await;
-            let mut nodes = cluster.nodes(None).await?;
-            nodes.retain(|node| called.get(&node.name).is_some_and(|overdue| heartbeat(node) > *overdue));
-            if !nodes.is_empty() || start.elapsed() >= self.roll_call {
-                return Ok(nodes.into_iter().map(|node| node.name).collect());
-            }
-        }
-    }
-
     fn removes(&self, node: &NodeView, rules: &[Rule], taint: &Taint) -> bool {
         let is_unclaimed = || rules::unclaimed_taints(node, rules).any(|unclaimed| unclaimed == taint);
-        is_readiness_key(&taint.key) && (self.all_taints || !is_unclaimed())
+        !self.for_nrc && is_readiness_key(&taint.key) && (self.all_taints || !is_unclaimed())
+    }
+
+    fn annotations(&self, node: &NodeView) -> Changes {
+        let mut erased = node.annotations.erasure();
+        if self.for_nrc {
+            let markers =
+                Ledger { completed: node.annotations.ledger.completed.clone(), ..Ledger::default() };
+            let kept = Ledger::default().changes(&markers);
+            erased.retain(|key, _| !kept.contains_key(key));
+        }
+        erased
+    }
+
+    fn conditions<'a>(&self, node: &'a NodeView) -> impl Iterator<Item = &'a String> {
+        let ours = node.conditions.iter().filter(|(name, shown)| {
+            *name == AGENT_READY || (node.is_probed(name) && (!self.for_nrc || shown.reason == HELD_TOO_LONG))
+        });
+        ours.map(|(name, _)| name)
     }
 
     fn ours(&self, node: &NodeView, rules: &[Rule]) -> Removed {
@@ -202,8 +160,8 @@ impl Cleanup {
         Removed {
             node: clean(&node.name),
             taints: taints.map(standing::spell).collect(),
-            annotations: node.annotations.erasure().keys().map(clean).collect(),
-            conditions: our_conditions(node).map(clean).collect(),
+            annotations: self.annotations(node).keys().map(clean).collect(),
+            conditions: self.conditions(node).map(clean).collect(),
         }
     }
 
@@ -217,9 +175,9 @@ impl Cleanup {
             (kept.len() < node.taints.len()).then_some(Write::Node(patch))
         };
         let erase = |node: &NodeView| {
-            let annotations = node.annotations.erasure();
+            let annotations = self.annotations(node);
             let conditions =
-                Vec::from_iter(our_conditions(node).map(|name| json!({"type": name, "$patch": "delete"})));
+                Vec::from_iter(self.conditions(node).map(|name| json!({"type": name, "$patch": "delete"})));
             let mut patch =
                 json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}});
             if conditions.is_empty() {
@@ -250,10 +208,6 @@ impl Cleanup {
         }
         Ok(leases.iter().map(|lease| workloads::path(&lease.metadata)).collect())
     }
-}
-
-fn our_conditions(node: &NodeView) -> impl Iterator<Item = &String> {
-    node.conditions.keys().filter(|name| *name == AGENT_READY || node.is_probed(name))
 }
 
 impl Removed {

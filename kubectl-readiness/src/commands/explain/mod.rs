@@ -1,20 +1,31 @@
 //! `explain`: one node, and everything that keeps pods off it.
 
+mod daemon_sets;
+mod rule;
+
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use rules::{
-    AGENT_READY, AgentHealth, ConditionPolicy, Evidence, Finding, Mode, NodeView, Outcome, Rule, Standing,
-    Status, annotations::Override, names::is_readiness_key, survey, unclaimed_taints,
+    AGENT_READY, Mode, NodeView, Rule, Standing,
+    annotations::Override,
+    duration::{Human, between},
+    history::PastHold,
+    names::is_readiness_key,
+    survey, unclaimed_taints,
 };
 use serde::Serialize;
 
+use self::{daemon_sets::KeptOff, rule::RuleView};
 use super::Answer;
 use crate::{
+    agents::{Agents, Health},
     args::node_name,
     cluster::Cluster,
-    output::{BAD, DOUBTFUL, GOOD, HEADING, Output, Page, Report, age, clean, or_dash, paint, time_left},
-    standing,
+    output::{BAD, DOUBTFUL, GOOD, Output, Page, Report, age, clean, or_dash, paint, time_left},
+    standing::{self, OverrideView},
 };
 
 /// Say why a node is held, since when, and whether its agent is alive
@@ -33,7 +44,9 @@ struct Explanation {
     /// It carries a readiness taint, on whoever's account.
     held: bool,
     agent: Agent,
+    /// All of `overrides` as one.
     r#override: Option<Override>,
+    overrides: Vec<OverrideView>,
     /// The rules that select it, those that hold it first.
     rules: Vec<RuleView>,
     other_rules: Vec<String>,
@@ -41,12 +54,17 @@ struct Explanation {
     warnings: Vec<String>,
     /// What else keeps pods away.
     also: Vec<String>,
+    daemon_sets_kept_off: Vec<KeptOff>,
+    /// The latest first.
+    history: Vec<EarlierHold>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Agent {
     health: &'static str,
+    /// What shows that it is not alive, though its heartbeat is recent.
+    evidence: Option<String>,
     mode: Option<Mode>,
     last_heartbeat: Option<Timestamp>,
     #[serde(rename = "bootID")]
@@ -56,63 +74,59 @@ struct Agent {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct RuleView {
-    name: String,
-    position: &'static str,
-    since: Option<Timestamp>,
+struct EarlierHold {
+    rule: String,
+    since: Timestamp,
+    until: Timestamp,
+    seconds: u64,
     why: String,
-    /// What a working agent would have done already.
-    overdue: Option<&'static str>,
-    state: &'static str,
-    mode: Option<&'static str>,
-    condition_policy: ConditionPolicy,
-    taint: Option<String>,
-    conditions: Vec<ConditionView>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ConditionView {
-    r#type: String,
-    status: String,
-    required_status: Status,
-    met: bool,
-    since: Option<Timestamp>,
-    /// The agent writes it, rather than some other reporter.
-    probed: bool,
-    reason: String,
-    message: String,
+    ended_by: String,
 }
 
 impl Explain {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let node = cluster.node(&self.node).await?;
         let rules = cluster.rules().await?;
-        self.output.show(&Explanation::of(&node, &rules, Timestamp::now()))?;
+        let now = Timestamp::now();
+        let health = Agents::read(cluster, Some(&node.name)).await.health(&node, now);
+        let mut explanation = Explanation::of(&node, &rules, &health, now);
+        match daemon_sets::kept_off(cluster, &node).await {
+            Ok(kept_off) => explanation.daemon_sets_kept_off = kept_off,
+            Err(error) => {
+                let why = api_access::describe(error.as_ref());
+                explanation
+                    .warnings
+                    .push(clean(format!("Which DaemonSets are kept off is not known: {why}")));
+            }
+        }
+        self.output.show(&explanation)?;
         Ok(Answer::Yes)
     }
 }
 
 impl Explanation {
-    fn of(node: &NodeView, rules: &[Rule], now: Timestamp) -> Self {
+    fn of(node: &NodeView, rules: &[Rule], health: &Health, now: Timestamp) -> Self {
         let mut standings: Vec<Standing> = rules.iter().filter_map(|rule| survey(rule, node, now)).collect();
         standings.sort_by_key(|standing| standing.position);
         let others = rules.iter().filter(|rule| survey(rule, node, now).is_none());
-        let in_force = node.annotations.overrule.as_ref().filter(|order| now < order.until);
+        let in_force = node.annotations.overrides(now).summary();
         Self {
             node: clean(&node.name),
             held: node.readiness_taints().next().is_some(),
-            agent: Agent::of(node, now),
+            agent: Agent::of(node, health),
             r#override: in_force.map(|order| Override {
                 rules: order.rules.iter().map(clean).collect(),
                 until: order.until,
                 reason: clean(&order.reason),
             }),
-            rules: standings.iter().map(|standing| RuleView::of(node, standing)).collect(),
+            overrides: OverrideView::all(node, now),
+            rules: standings.iter().map(|standing| RuleView::of(node, standing, now)).collect(),
             other_rules: others.map(|rule| clean(&rule.name)).collect(),
             unclaimed_taints: unclaimed_taints(node, rules).map(standing::spell).collect(),
             warnings: warnings(node, rules, now).into_iter().map(clean).collect(),
             also: other_obstacles(node),
+            daemon_sets_kept_off: Vec::new(),
+            history: node.annotations.ledger.history.holds.iter().rev().map(EarlierHold::of).collect(),
         }
     }
 }
@@ -161,10 +175,15 @@ fn other_obstacles(node: &NodeView) -> Vec<String> {
 }
 
 impl Agent {
-    fn of(node: &NodeView, now: Timestamp) -> Self {
+    fn of(node: &NodeView, health: &Health) -> Self {
         let record = node.annotations.agent.as_ref();
         Self {
-            health: AgentHealth::of(node, now).as_str(),
+            health: health.as_str(),
+            evidence: match health {
+                Health::Stopped(why) => Some(why.clone()),
+                Health::Unreachable => health.trouble(),
+                _ => None,
+            },
             mode: record.map(|record| record.mode),
             last_heartbeat: record.and(node.conditions.get(AGENT_READY)).and_then(|own| own.heartbeat),
             boot_id: record.map(|record| clean(&record.boot_id)),
@@ -184,94 +203,27 @@ impl Agent {
             Some(expiry) => format!("; its certificate has {} left", time_left(expiry)),
             None => String::new(),
         };
-        format!("{health} ({mode} mode), last heartbeat {} ago{certificate}", age(heartbeat))
+        let evidence = self.evidence.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
+        format!("{health} ({mode} mode), last heartbeat {} ago{evidence}{certificate}", age(heartbeat))
     }
 }
 
-impl RuleView {
-    fn of(node: &NodeView, standing: &Standing) -> Self {
-        let judgement = &standing.judgement;
-        let rule = judgement.rule;
+impl EarlierHold {
+    fn of(PastHold { rule, since, until, why, ended_by }: &PastHold) -> Self {
+        let seconds = between(*since, *until).as_secs();
         Self {
-            name: clean(&rule.name),
-            position: standing.position.as_str(),
-            since: standing.since,
-            why: clean(judgement.explain(&node.annotations.ledger)),
-            overdue: standing::overdue(standing),
-            state: standing::state(rule),
-            mode: standing::mode(rule),
-            condition_policy: rule.spec().and_then(|spec| spec.condition_policy).unwrap_or_default(),
-            taint: standing::taint_of(rule),
-            conditions: judgement
-                .assessment
-                .findings
-                .iter()
-                .map(|found| ConditionView::of(node, found))
-                .collect(),
+            rule: clean(rule),
+            since: *since,
+            until: *until,
+            seconds,
+            why: clean(why),
+            ended_by: clean(ended_by),
         }
     }
 
-    fn write(&self, page: &mut Page) {
-        let style = match self.position {
-            "held" => BAD,
-            "deferred" => DOUBTFUL,
-            _ => GOOD,
-        };
-        let since =
-            self.since.map(|since| format!(" for {} (since {since})", age(since))).unwrap_or_default();
-        let title = paint(HEADING, format!("Rule {}:", self.name));
-        page.paragraph(format!("{title} {}{since}", paint(style, self.position)));
-        page.line(format!("  Why:    {}", self.why));
-        if let Some(overdue) = self.overdue {
-            page.line(format!("          {}", paint(DOUBTFUL, format!("{overdue}, but no agent has acted"))));
-        }
-        if let (Some(taint), Some(mode)) = (&self.taint, self.mode) {
-            let any_of = self.condition_policy == ConditionPolicy::AnyOf;
-            page.line(format!(
-                "  Taint:  {taint} ({mode}{})",
-                if any_of { "; one condition is enough" } else { "" }
-            ));
-        }
-        if !self.conditions.is_empty() {
-            let wide = page.wide;
-            let mut header = vec!["CONDITION", "STATUS", "WANTED", "FOR"];
-            header.extend(["WRITER", "REASON"].into_iter().filter(|_| wide));
-            header.push("MESSAGE");
-            page.table("  ", &header, self.conditions.iter().map(|condition| condition.row(wide)));
-        }
-    }
-}
-
-impl ConditionView {
-    fn of(node: &NodeView, finding: &Finding) -> Self {
-        let name = &finding.requirement.condition;
-        let shown = node.conditions.get(name).cloned().unwrap_or_default();
-        Self {
-            r#type: clean(name),
-            status: match finding.evidence {
-                Evidence::Reported(status) => status.to_string(),
-                Evidence::Missing => "missing".into(),
-                Evidence::Awaited => "awaited".into(),
-                Evidence::Stale(status) => format!("{status} (stale)"),
-                Evidence::LastBoot => format!("{} (last boot)", shown.status),
-            },
-            required_status: finding.requirement.required_status,
-            met: finding.outcome == Outcome::Met,
-            since: shown.transition,
-            probed: node.is_probed(name),
-            reason: clean(shown.reason),
-            message: clean(shown.message),
-        }
-    }
-
-    fn row(&self, wide: bool) -> Vec<String> {
-        let mut row = vec![self.r#type.clone(), self.status.clone(), self.required_status.to_string()];
-        row.push(or_dash(self.since.map(age)));
-        if wide {
-            row.extend([if self.probed { "agent" } else { "other" }.into(), self.reason.clone()]);
-        }
-        row.push(self.message.clone());
-        row
+    fn row(&self) -> Vec<String> {
+        let lasted = Human(Duration::from_secs(self.seconds)).to_string();
+        vec![self.rule.clone(), self.since.to_string(), lasted, self.ended_by.clone(), self.why.clone()]
     }
 }
 
@@ -286,10 +238,7 @@ impl Report for Explanation {
             (false, _) => format!("Node {node} is {}.", paint(GOOD, "not held")),
         });
         page.line(format!("Agent: {}", self.agent.summary()));
-        if let Some(Override { rules, until, reason }) = &self.r#override {
-            let (rules, left) = (standing::overridden(rules), time_left(*until));
-            page.line(format!("Override: {rules} for another {left} (until {until}): {reason}"));
-        }
+        self.overrides.iter().for_each(|order| page.line(format!("Override: {}", order.sentence())));
         if !self.also.is_empty() {
             page.line(format!("Also: {}", self.also.join("; ")));
         }
@@ -307,6 +256,18 @@ impl Report for Explanation {
             ));
             page.line(format!("  Enforce a rule for it, or: kubectl taint node {node} {taint}-"));
         }
+        page.section(
+            "DaemonSets that are kept off this node, for want of a toleration",
+            &["NAME", "TAINTS", "OWNER"],
+            self.daemon_sets_kept_off.iter().map(|KeptOff { name, taints, owner }| {
+                vec![name.clone(), taints.join(", "), or_dash(owner.as_ref())]
+            }),
+        );
+        page.section(
+            "Earlier holds",
+            &["RULE", "SINCE", "FOR", "ENDED BY", "WHY"],
+            self.history.iter().map(EarlierHold::row),
+        );
         for warning in &self.warnings {
             page.paragraph(paint(DOUBTFUL, warning));
         }

@@ -1,48 +1,38 @@
 //! `lint`: rules and probes, checked against the CRD and each other with no cluster.
 
+mod contents;
+mod gitops;
+mod values;
+
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use probe_spec::{Probe, ProbeSet, unquoted};
+use probe_spec::Probe;
 use rules::{AGENT_READY, ConditionPolicy, Effect, Requirement, Spec, is_kubernetes_condition};
 use serde::Serialize;
-use serde_json::json;
 
+use self::contents::Contents;
 use super::Answer;
 use crate::{
     autoscaler,
-    manifest::{self, Document, Finding, NamedSpec, Severity, Source},
+    manifest::{self, Depth, Document, Finding, NamedSpec, Severity},
     output::{Output, Page, Report, count},
 };
-
-/// Any of these at the top of a file makes it the chart's values rather than a probe file.
-const CHART_VALUES: [&str; 13] = [
-    "agent",
-    "apiServer",
-    "autoTolerate",
-    "avoidVirtualNodes",
-    "criticalPodQuota",
-    "enabled",
-    "fence",
-    "flowControl",
-    "global",
-    "image",
-    "monitoring",
-    "openshift",
-    "shim",
-];
 
 /// Check rule and probe files without a cluster, for CI
 ///
 /// Reports what the API server or the agent would refuse, and conditions that a rule needs but no probe writes.
 #[derive(Args)]
 pub struct Lint {
-    /// Rules, probe files or the chart's values; a folder of them; or - for stdin
-    #[arg(value_name = "FILE", required_unless_present = "more_files")]
+    /// Rules, probe files, the chart's values or what installs it; a folder, with its subfolders; or - for stdin
+    #[arg(value_name = "FILE", required_unless_present_any = ["more_files", "values"])]
     files: Vec<PathBuf>,
     #[arg(long = "filename", short = 'f', hide = true)]
     more_files: Vec<PathBuf>,
+    /// The chart's values, merged in this order as Helm does; may be repeated
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
     /// A condition that something other than a probe writes; may be repeated
     #[arg(long, value_name = "CONDITION", value_delimiter = ',')]
     external: Vec<String>,
@@ -60,23 +50,10 @@ struct Review {
     findings: Vec<Finding>,
 }
 
-/// What the files hold.
-#[derive(Default)]
-struct Contents {
-    rules: Vec<Document>,
-    probes: Vec<Probe>,
-    has_probe_files: bool,
-    /// What could not be read may hold the very probe that a rule seems to lack.
-    is_partial: bool,
-    findings: Vec<Finding>,
-}
-
 impl Lint {
     pub fn run(self) -> Result<Answer> {
-        let mut contents = Contents::default();
-        for source in manifest::sources(&[&self.files[..], &self.more_files].concat())? {
-            contents.take(&source);
-        }
+        let sources = manifest::sources(&[&self.files[..], &self.more_files].concat(), Depth::All)?;
+        let mut contents = Contents::of(&sources, &manifest::sources(&self.values, Depth::Top)?);
         let found_nothing =
             contents.rules.is_empty() && !contents.has_probe_files && contents.findings.is_empty();
         ensure!(!found_nothing, "there is no rule and no probe in these files");
@@ -84,7 +61,9 @@ impl Lint {
         let mut findings = std::mem::take(&mut contents.findings);
         let mut files_by_name = BTreeMap::new();
         for document in &contents.rules {
-            let Ok(NamedSpec { name, spec }) = document.rule().map_err(|found| findings.extend(found)) else {
+            let Ok(NamedSpec { name, spec, additions }) =
+                document.rule().map_err(|found| findings.extend(found))
+            else {
                 continue;
             };
             if let Some(other) = files_by_name.insert(name, &document.file) {
@@ -101,6 +80,11 @@ impl Lint {
             findings.extend(
                 autoscaler::warning(&spec).map(|why| document.error("spec.taint.key", why).into_warning()),
             );
+            let is_probed = |name: &&str| contents.probes.iter().any(|probe| probe.condition() == Some(name));
+            if let Some(condition) = additions.escalate.as_ref().map(|it| it.condition()).filter(is_probed) {
+                let why = format!("a probe writes {condition}, so no node that runs it is escalated");
+                findings.push(document.error("spec.escalate", why).into_warning());
+            }
             if !contents.is_partial {
                 findings.extend(self.unwritten_conditions(document, &spec, &contents));
             }
@@ -146,74 +130,17 @@ impl Lint {
                 );
                 return Some(document.error(&field, message).into_warning());
             }
-            let message = format!(
-                "no probe in these files writes {name}; give its file too, or name it with --external"
-            );
-            let holds_for_ever = contents.has_probe_files && !one_is_enough && !can_be_met(needed);
+            let cure = match contents.dropped.get(name) {
+                Some(fate) => format!("{fate}. Give each team's probes a name of their own under probeSets"),
+                None => "give its file too, or name it with --external".to_owned(),
+            };
+            let message = format!("no probe in these files writes {name}; {cure}");
+            let holds_for_ever =
+                contents.has_probe_files && !contents.lacks_values && !one_is_enough && !can_be_met(needed);
             let finding = document.error(&field, message);
             Some(if holds_for_ever { finding } else { finding.into_warning() })
         };
         spec.conditions.iter().enumerate().filter_map(check).collect()
-    }
-}
-
-impl Contents {
-    fn take(&mut self, source: &Source) {
-        let documents = source.documents().map_err(|finding| self.refuse(finding)).unwrap_or_default();
-        let has = |document: &Document, key| document.value.get(key).is_some();
-        let is_values =
-            |document: &Document| !has(document, "kind") && CHART_VALUES.iter().any(|key| has(document, key));
-        let has_probes = |document: &Document| has(document, "probes") || has(document, "presets");
-        if documents
-            .iter()
-            .any(|document| has_probes(document) && !has(document, "kind") && !is_values(document))
-        {
-            return self.load_probes(&source.bytes, |line, cause| Finding::error(&source.name, line, cause));
-        }
-        for document in documents {
-            if document.is_meant_as_rule() {
-                self.rules.push(document);
-            } else if is_values(&document) {
-                let probes =
-                    json!({"probes": document.value["probes"], "presets": document.value["presets"]})
-                        .to_string();
-                self.load_probes(probes.as_bytes(), |_, cause| document.error("probes", cause));
-                // A field that is wrong in any case need not be quoted too.
-                if !self.is_partial {
-                    self.require_quotes(&document);
-                }
-            } else if !has(&document, "kind") {
-                self.refuse(document.error(
-                    "",
-                    "neither a Kubernetes object, which has `kind`, nor a probe file, which has `probes`",
-                ));
-            }
-        }
-    }
-
-    /// The agent's own parser has the last word.
-    fn load_probes(&mut self, text: &[u8], blame: impl Fn(Option<u64>, String) -> Finding) {
-        const FILE: &str = "<this file>";
-        self.has_probe_files = true;
-        match ProbeSet::default().with_file(FILE.as_ref(), text) {
-            Ok(probes) => self.probes.extend(probes.into_probes()),
-            Err(error) => self.refuse(blame(error.line, error.cause.replace(&format!("{FILE}:"), "line "))),
-        }
-    }
-
-    /// As the chart does.
-    fn require_quotes(&mut self, values: &Document) {
-        let allowed = unquoted::fields();
-        for (index, probe) in values.value["probes"].as_array().into_iter().flatten().enumerate() {
-            let cure = "this is text, and Helm might not keep it as typed; quote it";
-            let places = unquoted::offences(probe, &allowed).into_iter();
-            self.findings.extend(places.map(|place| values.error(&format!("probes[{index}]{place}"), cure)));
-        }
-    }
-
-    fn refuse(&mut self, finding: Finding) {
-        self.is_partial = true;
-        self.findings.push(finding);
     }
 }
 

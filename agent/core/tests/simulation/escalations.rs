@@ -1,0 +1,105 @@
+//! What must hold of escalations: at each write, and once the disturbances have stopped.
+
+use std::time::Duration;
+
+use rules::{NodeView, slots};
+
+use crate::{
+    promises::Sight,
+    safety::Knowledge,
+    scenario::{ALARMS, Adversary, ESCALATE_AFTER, KEYS, has_taint},
+    world::World,
+};
+
+fn calls_for(node: &NodeView, alarm: &str) -> bool {
+    let ledger = &node.annotations.ledger;
+    ledger.held.keys().any(|uid| ledger.stuck(uid).is_some_and(|stuck| stuck.condition == alarm))
+}
+
+pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &NodeView, agent: &Knowledge) {
+    let (was, is, truth) = (&before.annotations.ledger, &after.annotations.ledger, &world.store.nodes[host]);
+    let sight = Sight { node: before, truth, agent, clock_was_set: world.hosts[host].clock_was_set };
+    for (uid, held) in is.held.iter().filter(|(uid, _)| is.stuck(uid).is_some() && was.stuck(uid).is_none()) {
+        let case = sight.cases(&held.taint.key).find(|case| case.rule.uid == *uid).expect("it has no say");
+        assert!(
+            case.is_live() && case.may_be_unmet() && has_taint(before, &held.taint.key),
+            "{uid} escalated without cause"
+        );
+        assert!(agent.at >= truth.held_at[uid] + ESCALATE_AFTER, "{uid} escalated early");
+        assert!(agent.at >= agent.told.settles_until, "{uid} escalated while settling");
+        world.coverage.insert("an escalation");
+        world
+            .coverage
+            .extend(is.details[uid].adopted.then_some("an escalation of a node that registered tainted"));
+    }
+    for alarm in ALARMS {
+        let [was, is] = [before, after].map(|node| node.conditions.get(alarm));
+        assert!(was == is || is.is_some() == calls_for(before, alarm), "{alarm} does not follow the record");
+    }
+    for (uid, _) in is.held.iter().filter(|(uid, held)| was.held.get(*uid) != Some(held)) {
+        world.store.nodes[host].held_at.insert(uid.clone(), agent.at);
+    }
+}
+
+/// Every rule here may escalate one node, and one that has been replaced still counts.
+pub fn check_bound(world: &World) {
+    let nodes = world.store.nodes.iter().filter_map(|stored| stored.node.as_ref());
+    let escalated = nodes.flat_map(|node| {
+        let ledger = &node.annotations.ledger;
+        ledger.held.keys().filter(|uid| ledger.stuck(uid).is_some()).map(|uid| (&node.uid, uid))
+    });
+    for (node, rule) in escalated.chain(world.store.replaced.iter().map(|(node, rule)| (node, rule))) {
+        let slots = world.store.leases.iter().map(|(lease, _)| &lease.slot);
+        let holders =
+            slots.filter(|slot| slot.rule_uid == slots::of_escalations(rule)).map(|slot| &slot.node_uid);
+        assert_eq!(Vec::from_iter(holders), [node], "{rule} has escalated {node} without the one slot");
+    }
+}
+
+/// Returns whether an escalation waits for a slot.
+pub fn check_outcome(world: &World, sight: &Sight, adversary: Adversary) -> bool {
+    use Adversary::*;
+    if matches!(
+        adversary,
+        RefusesHold | RefusesCondition | RemovesTaint | RemovesOwners | RemovesRecord | WrongNamespace
+    ) {
+        return false;
+    }
+    let (node, ledger) = (sight.node, &sight.node.annotations.ledger);
+    for alarm in ALARMS {
+        // Once its record is gone, a condition cannot be told for an agent's.
+        let is_excused = adversary == SecondAgent && !calls_for(node, alarm);
+        assert!(
+            is_excused || node.conditions.contains_key(alarm) == calls_for(node, alarm),
+            "{alarm} is wrong"
+        );
+    }
+    let cases = Vec::from_iter(
+        KEYS.iter().flat_map(|key| sight.cases(key)).filter(|case| case.is_live() && case.owns()),
+    );
+    for uid in ledger.held.keys().filter(|uid| ledger.stuck(uid).is_some()) {
+        assert!(
+            cases.iter().any(|case| case.rule.uid == *uid),
+            "the escalation by {uid} has outlived its hold"
+        );
+    }
+    let mut waits = false;
+    for case in
+        cases.iter().filter(|case| case.rule.escalate().is_some() && ledger.stuck(&case.rule.uid).is_none())
+    {
+        let is_overdue =
+            sight.truth.held_at[&case.rule.uid] + ESCALATE_AFTER + Duration::from_secs(15) < world.now;
+        if is_overdue && case.may_be_unmet() && !case.may_be_met() {
+            let is_rivals = |slot: &slots::Slot| {
+                slot.rule_uid == case.rule.escalation_slots() && slot.node_uid != node.uid
+            };
+            assert!(
+                world.store.leases.iter().any(|(lease, _)| is_rivals(&lease.slot)),
+                "{} is not escalated",
+                case.rule.name
+            );
+            waits = true;
+        }
+    }
+    waits
+}

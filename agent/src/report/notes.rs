@@ -1,0 +1,58 @@
+//! What a write has changed besides taints and their owners, for the journal and Events.
+
+use rules::{NodeView, TaintWrite};
+
+pub struct Note {
+    pub rule: String,
+    pub reason: &'static str,
+    pub message: String,
+    /// It needs a person, and so is an Event too.
+    pub is_warning: bool,
+}
+
+pub fn of(before: &NodeView, write: &TaintWrite) -> Vec<Note> {
+    let (was, is) = (&before.annotations.ledger, &write.ledger);
+    let mut notes = Vec::new();
+    let mut note = |rule: &str, reason, is_warning, what: &str| {
+        notes.push(Note {
+            rule: rule.to_owned(),
+            reason,
+            is_warning,
+            message: format!("rule {rule} {what}"),
+        });
+    };
+    for (uid, held) in &was.held {
+        match (was.stuck(uid), is.stuck(uid)) {
+            (None, Some(stuck)) => {
+                let what =
+                    format!("has held the node too long; setting {} to {}", stuck.condition, stuck.status);
+                note(&held.rule_name, "Escalated", true, &what);
+            }
+            (Some(stuck), None) => {
+                note(
+                    &held.rule_name,
+                    "EscalationEnded",
+                    false,
+                    &format!("no longer sets {}", stuck.condition),
+                );
+            }
+            _ => {}
+        }
+    }
+    for (uid, marker) in &is.completed {
+        let rule = &marker.rule_name;
+        if is.returned.contains_key(uid) && !was.returned.contains_key(uid) {
+            let what =
+                "has completed bootstrap, but its taint is back; it stays until the conditions are met";
+            note(rule, "TaintReturned", true, what);
+        } else if !write.completes.contains(rule) && !was.completed.contains_key(uid) {
+            note(
+                rule,
+                "BootstrapInherited",
+                false,
+                "inherits the completed bootstrap of the rule that it replaces",
+            );
+        }
+    }
+    notes
+}

@@ -1,0 +1,165 @@
+//! One rule on the node, and its conditions.
+
+use jiff::Timestamp;
+use rules::{ConditionPolicy, Evidence, Finding, NodeView, Outcome, Standing, Status};
+use serde::Serialize;
+
+use crate::{
+    output::{BAD, DOUBTFUL, GOOD, HEADING, Page, age, clean, or_dash, paint},
+    standing,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleView {
+    pub name: String,
+    pub position: &'static str,
+    since: Option<Timestamp>,
+    why: String,
+    /// What a working agent would have done already.
+    overdue: Option<&'static str>,
+    state: &'static str,
+    mode: Option<&'static str>,
+    condition_policy: ConditionPolicy,
+    taint: Option<String>,
+    conditions: Vec<ConditionView>,
+    escalation: Option<String>,
+    /// How many holds have begun in the last hour, if that is three or more.
+    flapping: Option<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ConditionView {
+    r#type: String,
+    status: String,
+    required_status: Status,
+    met: bool,
+    since: Option<Timestamp>,
+    /// The agent writes it, rather than some other reporter.
+    probed: bool,
+    reason: String,
+    message: String,
+    /// If it is missing: a condition that the node does have, with nearly this name.
+    near_match: Option<String>,
+}
+
+impl RuleView {
+    pub fn of(node: &NodeView, standing: &Standing, now: Timestamp) -> Self {
+        let judgement = &standing.judgement;
+        let rule = judgement.rule;
+        Self {
+            name: clean(&rule.name),
+            position: standing.position.as_str(),
+            since: standing.since,
+            why: clean(judgement.explain(&node.annotations.ledger)),
+            overdue: standing::overdue(standing),
+            state: standing::state(rule),
+            mode: standing::mode(rule),
+            condition_policy: rule.spec().and_then(|spec| spec.condition_policy).unwrap_or_default(),
+            taint: standing::taint_of(rule),
+            conditions: judgement
+                .assessment
+                .findings
+                .iter()
+                .map(|found| ConditionView::of(node, found, &judgement.assessment.findings))
+                .collect(),
+            escalation: standing::escalation(node, standing, now),
+            flapping: standing::flaps(node, rule, now),
+        }
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        let style = match self.position {
+            "held" => BAD,
+            "deferred" => DOUBTFUL,
+            _ => GOOD,
+        };
+        let since =
+            self.since.map(|since| format!(" for {} (since {since})", age(since))).unwrap_or_default();
+        let title = paint(HEADING, format!("Rule {}:", self.name));
+        page.paragraph(format!("{title} {}{since}", paint(style, self.position)));
+        page.line(format!("  Why:    {}", self.why));
+        if let Some(overdue) = self.overdue {
+            page.line(format!("          {}", paint(DOUBTFUL, format!("{overdue}, but no agent has acted"))));
+        }
+        if let (Some(taint), Some(mode)) = (&self.taint, self.mode) {
+            let any_of = self.condition_policy == ConditionPolicy::AnyOf;
+            page.line(format!(
+                "  Taint:  {taint} ({mode}{})",
+                if any_of { "; one condition is enough" } else { "" }
+            ));
+        }
+        if let Some(escalation) = &self.escalation {
+            page.line(format!("  Stuck:  {escalation}"));
+        }
+        if let Some(holds) = self.flapping {
+            let advice =
+                format!("it is flapping: {holds} holds in the last hour. releaseAfter can steady it");
+            page.line(format!("  Note:   {}", paint(DOUBTFUL, advice)));
+        }
+        if !self.conditions.is_empty() {
+            let wide = page.wide;
+            let mut header = vec!["CONDITION", "STATUS", "WANTED", "FOR"];
+            header.extend(["WRITER", "REASON"].into_iter().filter(|_| wide));
+            header.push("MESSAGE");
+            page.table("  ", &header, self.conditions.iter().map(|condition| condition.row(wide)));
+        }
+        for ConditionView { r#type: wanted, near_match, .. } in &self.conditions {
+            if let Some(near) = near_match {
+                let hint = format!("The node has no {wanted}, but it has {near}. Did you mean that?");
+                page.line(format!("  {}", paint(DOUBTFUL, hint)));
+            }
+        }
+    }
+}
+
+impl ConditionView {
+    fn of(node: &NodeView, finding: &Finding, all: &[Finding]) -> Self {
+        let name = &finding.requirement.condition;
+        let shown = node.conditions.get(name).cloned().unwrap_or_default();
+        Self {
+            r#type: clean(name),
+            status: match finding.evidence {
+                Evidence::Reported(status) => status.to_string(),
+                Evidence::Missing => "missing".into(),
+                Evidence::Awaited => "awaited".into(),
+                Evidence::Stale(status) => format!("{status} (stale)"),
+                Evidence::LastBoot => format!("{} (last boot)", shown.status),
+            },
+            required_status: finding.requirement.required_status,
+            met: finding.outcome == Outcome::Met,
+            since: shown.transition,
+            probed: node.is_probed(name),
+            reason: clean(shown.reason),
+            message: clean(shown.message),
+            near_match: near_match(name, node, all)
+                .filter(|_| finding.evidence == Evidence::Missing)
+                .map(clean),
+        }
+    }
+
+    fn row(&self, wide: bool) -> Vec<String> {
+        let mut row = vec![self.r#type.clone(), self.status.clone(), self.required_status.to_string()];
+        row.push(or_dash(self.since.map(age)));
+        if wide {
+            row.extend([if self.probed { "agent" } else { "other" }.into(), self.reason.clone()]);
+        }
+        row.push(self.message.clone());
+        row
+    }
+}
+
+/// The node's condition that `wanted` may be a slip for: in case, in its domain, or by a letter or two.
+fn near_match<'a>(wanted: &str, node: &'a NodeView, taken: &[Finding]) -> Option<&'a String> {
+    let short = |name: &str| name.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase());
+    let is_near =
+        |name: &&String| short(name) == short(wanted) || distance(name) <= (short(wanted).len() / 4).min(2);
+    let free =
+        node.conditions.keys().filter(|name| taken.iter().all(|it| it.requirement.condition != **name));
+    // Kubelet's `Ready` is the short name of too many.
+    free.filter(is_near)
+        .filter(|name| *name != "Ready" || distance(name) == 0)
+        .min_by_key(|name| distance(name))
+}

@@ -1,0 +1,192 @@
+//! One rule, over all nodes.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+use rules::{NodeView, Outcome, Position, Rule, Standing, Tally, forecast, survey};
+use serde::Serialize;
+
+use crate::{
+    agents::{Agents, Health},
+    output::clean,
+    standing,
+};
+
+#[derive(Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleStatus {
+    pub name: String,
+    pub state: &'static str,
+    pub mode: Option<&'static str>,
+    pub taint: Option<String>,
+    /// Why the rule cannot be applied.
+    pub defect: Option<String>,
+    pub matched: usize,
+    pub held: usize,
+    pub deferred: usize,
+    pub released: usize,
+    pub failed: usize,
+    overridden: usize,
+    escalated: usize,
+    /// In nodes, also if the rule has a percentage.
+    max_held: Option<u32>,
+    /// In a dry run.
+    pub would_hold: usize,
+    pub would_hold_nodes: Vec<String>,
+    pub would_release_nodes: Vec<String>,
+    /// The condition that blocks most nodes first.
+    pub blocking: Vec<Blocker>,
+    /// The longest wait first.
+    pub waiting: Vec<Waiter>,
+    pub failed_nodes: Vec<FailedNode>,
+    pub flapping: Vec<Flapper>,
+    /// By the condition that came last.
+    pub startup: Vec<StartupTimes>,
+}
+
+#[derive(Default, PartialEq, Serialize)]
+pub struct Blocker {
+    pub condition: String,
+    pub nodes: usize,
+    /// How many of them lack the condition altogether.
+    pub missing: usize,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Waiter {
+    pub node: String,
+    pub state: &'static str,
+    pub since: Option<Timestamp>,
+    pub why: String,
+    pub escalated: bool,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct FailedNode {
+    pub node: String,
+    pub why: String,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Flapper {
+    pub node: String,
+    /// In the last hour, as far as the Node remembers.
+    pub holds: usize,
+}
+
+/// From registration to release.
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartupTimes {
+    pub condition: String,
+    pub nodes: usize,
+    pub median_seconds: u64,
+    pub longest_seconds: u64,
+}
+
+impl RuleStatus {
+    pub fn of(rule: &Rule, rules: &[Rule], nodes: &[&NodeView], agents: &Agents, now: Timestamp) -> Self {
+        let mut status = Self::default();
+        let mut tally = Tally::default();
+        let mut blockers: BTreeMap<&str, Blocker> = BTreeMap::new();
+        for node in nodes {
+            let Some(standing) = survey(rule, node, now) else { continue };
+            tally.count_on(node, &standing);
+            let would_hold = standing::would_hold(&standing, node, now);
+            let would_release = rule.spec().is_some_and(|spec| spec.dry_run)
+                && forecast(rule, rules, node, None, now.into()).removes_taint();
+            status.would_hold_nodes.extend(would_hold.then(|| clean(&node.name)));
+            status.would_release_nodes.extend(would_release.then(|| clean(&node.name)));
+            status.waiting.extend(Waiter::of(node, &standing));
+            status.failed_nodes.extend(FailedNode::of(node, &standing, agents.health(node, now)));
+            let flaps = standing::flaps(node, rule, now);
+            status.flapping.extend(flaps.map(|holds| Flapper { node: clean(&node.name), holds }));
+
+            let assessment = &standing.judgement.assessment;
+            let is_blocked = standing.position != Position::Released || would_hold;
+            for finding in assessment.deciding().filter(|_| is_blocked && assessment.outcome != Outcome::Met)
+            {
+                let blocker = blockers.entry(&finding.requirement.condition).or_default();
+                blocker.nodes += 1;
+                blocker.missing += usize::from(finding.evidence.is_lacking());
+            }
+        }
+        status
+            .blocking
+            .extend(blockers.into_iter().map(|(name, counts)| Blocker { condition: clean(name), ..counts }));
+        status.blocking.sort_by_key(|blocker| Reverse(blocker.nodes));
+        status.waiting.sort_by_key(Waiter::rank);
+        Self {
+            name: clean(&rule.name),
+            state: standing::state(rule),
+            mode: standing::mode(rule),
+            taint: standing::taint_of(rule),
+            defect: rule.defect().map(clean),
+            matched: tally.matched(),
+            held: tally.held,
+            deferred: tally.all_deferred(),
+            released: tally.released,
+            failed: status.failed_nodes.len(),
+            overridden: tally.overridden,
+            escalated: tally.escalated,
+            max_held: rule.spec().and_then(|spec| spec.max_held),
+            would_hold: status.would_hold_nodes.len(),
+            startup: StartupTimes::of(rule, nodes),
+            ..status
+        }
+    }
+}
+
+impl Waiter {
+    fn of(node: &NodeView, standing: &Standing) -> Option<Self> {
+        if standing.position == Position::Released {
+            return None;
+        }
+        let state = standing.position.as_str();
+        // A node whose agent never came has most likely carried the taint since it registered.
+        let since = standing.since.or(node.created.filter(|_| node.annotations.agent.is_none()));
+        Some(Self {
+            node: clean(&node.name),
+            state,
+            since,
+            why: clean(standing.judgement.explain(&node.annotations.ledger)),
+            escalated: node.annotations.ledger.stuck(&standing.judgement.rule.uid).is_some(),
+        })
+    }
+
+    pub fn rank(&self) -> Timestamp {
+        self.since.unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl FailedNode {
+    fn of(node: &NodeView, standing: &Standing, agent: Health) -> Option<Self> {
+        let why = match agent {
+            _ if standing.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),
+            // Not as an age, or a watch would print it anew every second.
+            Health::Silent { since } => format!("its agent has been silent since {since}"),
+            Health::Alive => format!("{}, but its agent has not acted", standing::overdue(standing)?),
+            _ => agent.trouble()?,
+        };
+        Some(Self { node: clean(&node.name), why })
+    }
+}
+
+impl StartupTimes {
+    fn of(rule: &Rule, nodes: &[&NodeView]) -> Vec<Self> {
+        let mut by_condition = BTreeMap::<&str, Vec<u64>>::new();
+        for startup in nodes.iter().filter_map(|node| node.annotations.ledger.history.startup(rule, node)) {
+            by_condition.entry(&startup.condition).or_default().push(startup.seconds);
+        }
+        let times = |(condition, mut seconds): (&str, Vec<u64>)| {
+            seconds.sort_unstable();
+            Some(Self {
+                condition: clean(condition),
+                nodes: seconds.len(),
+                median_seconds: *seconds.get(seconds.len() / 2)?,
+                longest_seconds: *seconds.last()?,
+            })
+        };
+        by_condition.into_iter().filter_map(times).collect()
+    }
+}

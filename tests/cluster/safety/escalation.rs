@@ -1,0 +1,148 @@
+//! `escalate`: a hold that lasts too long says so, on no more nodes than the rule allows.
+
+use harness::{Agent, NodeExt, eventually, eventually_eq, repo, yaml};
+use k8s_openapi::api::core::v1::Node;
+use rules::api::STUCK;
+use serde_json::{Value, json};
+
+use super::{NO_SETTLING, file_probe, slot_holders};
+use crate::promises::{CONDITION, Scene};
+
+impl Scene {
+    async fn stuck(&self, node: &str) -> Node {
+        self.wait_condition(node, STUCK, "True").await
+    }
+
+    async fn unstuck(&self) {
+        self.wait_node(&self.name, "no escalation", |node| node.condition(STUCK).is_none()).await;
+    }
+
+    /// Another node of the rule's, which registers with its taint.
+    async fn newcomer(&self, name: &str) -> Agent {
+        self.create_node(name, &[("test", &self.name)], &[&self.taint]).await;
+        self.agent(name).args(NO_SETTLING).start().await
+    }
+}
+
+#[tokio::test]
+async fn it_names_the_rule_lasts_through_a_restart_and_a_reboot_and_ends_with_the_release() {
+    let scene = Scene::tainted().await;
+    let uid = scene.add_rule(json!({"escalate": {"after": "1h"}})).await;
+    let mut agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.settle().await;
+    assert_eq!(scene.recorder.condition_history(STUCK).await, ["absent"]);
+    assert!(scene.plugin(["explain", &scene.name]).await.ok().contains("to be escalated at"));
+
+    scene.edit_rule(json!({"escalate": {"after": "1s"}})).await;
+    let first = scene.stuck(&scene.name).await.condition(STUCK).unwrap().clone();
+    assert!(first.message.as_ref().unwrap().contains(&format!("rule {} has held", scene.name)), "{first:?}");
+    agent
+        .wait_entry("the escalation", |entry| entry["reason"] == "Escalated" && entry["rule"] == scene.name)
+        .await;
+    assert!(
+        scene
+            .plugin(["explain", &scene.name])
+            .await
+            .ok()
+            .contains("escalated with readiness.k8s.io/Stuck=True")
+    );
+    assert!(scene.plugin(["status", &scene.name]).await.ok().contains("held, escalated"));
+
+    agent.restart().await;
+    scene.settle().await;
+    let after_restart = scene.node(&scene.name).await;
+    assert_eq!(after_restart.condition(STUCK).unwrap().last_transition_time, first.last_transition_time);
+    agent.reboot().await;
+    scene.settle().await;
+    scene.report("True").await;
+    scene.unstuck().await;
+    assert_eq!(scene.recorder.condition_history(STUCK).await, ["absent", "True", "absent"]);
+    eventually(
+        "the slot to be free",
+        async || slot_holders(&scene, &format!("{uid}-stuck")).await,
+        Vec::is_empty,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_replaced_node_uses_up_the_limit_until_its_time_is_over() {
+    let scene = Scene::on(harness::Cluster::private().start().await, true).await;
+    let slots = format!("{}-stuck", scene.add_rule(json!({"escalate": {"after": "1s"}})).await);
+    let _shim = scene.shim().start().await;
+    let first = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    let second = scene.newcomer("second").await;
+    second.wait_log("escalate.maxNodes is used up").await;
+
+    // A repair tool replaces the node, and its successor has the same name and the same fault.
+    drop(first);
+    scene.delete_node(&scene.name).await;
+    let successor = scene.newcomer(&scene.name).await;
+    successor.wait_log("escalate.maxNodes is used up").await;
+    assert_eq!(slot_holders(&scene, &slots).await, [scene.name.as_str()]);
+    assert!(scene.plugin(["explain", "second"]).await.ok().contains("escalate.maxNodes (1) may be used up"));
+    let escalated = async || {
+        let nodes = scene.nodes().list(&Default::default()).await.unwrap();
+        nodes.iter().filter(|node| node.condition(STUCK).is_some()).count()
+    };
+    assert_eq!(escalated().await, 0);
+
+    scene.edit_rule(json!({"escalate": {"per": "1s"}})).await;
+    eventually_eq("the escalated nodes", escalated, 1).await;
+    scene.edit_rule(json!({"escalate": {"maxNodes": 2}})).await;
+    eventually_eq("the escalated nodes", escalated, 2).await;
+}
+
+#[tokio::test]
+async fn suspending_the_rule_ends_it_and_so_does_an_override_with_the_agent_dead() {
+    let scene = Scene::tainted().await;
+    scene.add_rule(json!({"escalate": {"after": "1s"}})).await;
+    let agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    scene.edit_rule(json!({"suspend": true})).await;
+    scene.unstuck().await;
+    scene.edit_rule(json!({"suspend": false})).await;
+    scene.stuck(&scene.name).await;
+    drop(agent);
+    scene.plugin(["release", &scene.name, "--for=1h", "--reason=it is fine"]).await.ok();
+    assert_eq!(scene.node(&scene.name).await.condition(STUCK), None);
+}
+
+#[tokio::test]
+async fn it_leaves_a_probes_condition_alone_and_says_so() {
+    let scene = Scene::tainted().await;
+    scene.signal(true);
+    scene.add_rule(json!({"escalate": {"after": "1s", "condition": "KernelReady", "status": "False"}})).await;
+    let agent = scene.launch().probes(file_probe("KernelReady", &scene.file("signal"))).start().await;
+    agent.wait_log("a probe writes KernelReady").await;
+    scene.wait_condition(&scene.name, "KernelReady", "True").await;
+    assert!(scene.plugin(["explain", &scene.name]).await.ok().contains("cannot be escalated"));
+}
+
+/// No repair tool runs here. Each goes by a condition's type, status and transition time.
+#[tokio::test]
+async fn each_example_of_the_manual_sets_what_its_repair_tool_looks_for() {
+    let page = std::fs::read_to_string(repo("docs/escalation.md")).unwrap();
+    let wanted_by = |tool: &Value| match tool["kind"].as_str() {
+        Some("MachineHealthCheck") => tool["spec"]["checks"]["unhealthyNodeConditions"][0].clone(),
+        Some("NodeHealthCheck") => tool["spec"]["unhealthyConditions"][0].clone(),
+        _ => json!({"type": "AcceleratedHardwareReady", "status": "False"}),
+    };
+    for tool in ["Karpenter", "Cluster API", "medik8s"] {
+        let section = page.split_once(&format!("### {tool}\n")).unwrap().1.split("\n#").next().unwrap();
+        let blocks = Vec::from_iter(
+            section.split("```yaml\n").skip(1).map(|it| yaml(it.split("```").next().unwrap())),
+        );
+        let (mut spec, wanted) = (blocks[0].clone(), wanted_by(blocks.last().unwrap()));
+        spec["escalate"]["after"] = "1s".into();
+        let scene = Scene::tainted().await;
+        scene.add_rule(spec).await;
+        let _agent = scene.launch().args(NO_SETTLING).start().await;
+        let [kind, status] = ["type", "status"].map(|field| wanted[field].as_str().unwrap());
+        let node = scene.wait_condition(&scene.name, kind, status).await;
+        assert!(node.condition(kind).unwrap().last_transition_time.is_some());
+        scene.set_condition(&scene.name, CONDITION, "True").await;
+        scene.wait_node(&scene.name, "the condition to go", |node| node.condition(kind).is_none()).await;
+    }
+}
