@@ -66,7 +66,7 @@ async fn status_counts_every_node_and_lists_the_failed_and_held_first() {
     );
     assert_eq!(status["appliedNodes"], json!(["b-held", "a-released"]));
     assert_eq!(column(&status["failedNodes"], "reason"), ["AgentAbsent"]);
-    assert_eq!(column(&status["conditions"], "status"), ["True", "True", "False"]);
+    assert_eq!(column(&status["conditions"], "status"), ["True", "True", "False", "True"]);
 
     cluster.delete_node("c-no-agent").await;
     cluster.set_condition("b-held", CONDITION, "True").await;

@@ -40,16 +40,15 @@ impl ProbeSet {
             if let Some((index, _)) = earlier.find(|(index, it)| clashes(it, &probe, *index >= first_in_file))
             {
                 let (condition, (first, line)) = (&probe.name, &self.origins[index]);
-                let cure = match index >= first_in_file {
-                    true => {
-                        "which always comes first; rename or remove one, or give the first a narrower nodeSelector"
-                    }
-                    false => {
-                        "which may run on the same node; rename or remove one, or tell them apart by nodeSelector"
+                let cure = match (&probe.node_selector, index >= first_in_file) {
+                    (None, _) if self.probes[index].node_selector.is_none() => "; rename or remove one",
+                    (_, true) => ", which always comes first; swap them, or remove one",
+                    (_, false) => {
+                        ", which may run on the same node; rename one, or narrow their nodeSelectors"
                     }
                 };
                 return refuse(format!(
-                    "{condition} already has a probe at {}:{line}, {cure}",
+                    "{condition} already has a probe at {}:{line}{cure}",
                     first.display()
                 ));
             }

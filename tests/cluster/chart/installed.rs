@@ -63,7 +63,11 @@ async fn the_shim_has_exactly_the_documented_rights() {
         ("list watch patch", "nodereadinessrules"),
         ("patch", "nodereadinessrules/status"),
     ]);
-    let at_home = expand(&[("create", "configmaps"), ("list watch update", "configmaps readiness-taints")]);
+    let at_home = expand(&[
+        ("create", "configmaps"),
+        ("list watch update", "configmaps readiness-taints"),
+        ("list watch delete", "leases"),
+    ]);
     assert_eq!(rights(&shim, "default").await, everywhere);
     assert_eq!(rights(&shim, cluster.namespace()).await, &everywhere | &at_home);
 }

@@ -222,7 +222,7 @@ impl Fleet {
             for (label, value) in &sample.labels {
                 let is_declared =
                     label == "condition" && [GPU, CNI, "event:Dropped"].contains(&value.as_str());
-                let is_ours = !["instance", "version"].contains(&label.as_str());
+                let is_ours = !["instance", "version", "enforcement_mode"].contains(&label.as_str());
                 assert!(
                     !is_ours || is_declared || is_word(value),
                     "a node's name or free text in {sample:?}"

@@ -98,11 +98,11 @@ async fn it_finds_an_outdated_crd_and_a_fence_that_does_not_deny_and_its_cures_w
     let before = cluster.create_node("windows", &[("kubernetes.io/os", "windows")], &[]).await;
     expect(&cluster, &[]).await;
 
-    let older = json!([{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/maxHeld"}]);
+    let older = json!([{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend"}]);
     let crd = "nodereadinessrules.readiness.node.x-k8s.io";
     cluster.kubectl(["patch", "crd", crd, "--type=json", "-p", &older.to_string()]).await.ok();
     let cure = "kubectl apply --server-side --force-conflicts -f deploy/chart/crds";
-    assert_says(&exits(1, cluster.plugin(["doctor"]).await), &["FAIL crd", "differs at spec.maxHeld", cure]);
+    assert_says(&exits(1, cluster.plugin(["doctor"]).await), &["FAIL crd", "differs at spec.suspend", cure]);
     cluster
         .kubectl(["apply", "--server-side", "--force-conflicts", "-f"])
         .arg(repo("deploy/chart/crds"))

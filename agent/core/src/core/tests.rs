@@ -177,7 +177,7 @@ impl Script {
     /// Without the routine ones.
     fn reports(&mut self) -> Vec<String> {
         let name = |report| match report {
-            Report::Evaluated | Report::NotWritten(_) => None,
+            Report::Evaluated | Report::NotWritten(_) | Report::Overtaken(_) => None,
             Report::Written { write, .. } => {
                 matches!(write.change, Change::Taints(_)).then(|| "taints written".into())
             }

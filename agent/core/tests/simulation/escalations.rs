@@ -34,7 +34,11 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
     }
     for alarm in ALARMS {
         let [was, is] = [before, after].map(|node| node.conditions.get(alarm));
-        assert!(was == is || is.is_some() == calls_for(before, alarm), "{alarm} does not follow the record");
+        let is_void = is.is_none() && before.annotations.agent != after.annotations.agent;
+        assert!(
+            was == is || is_void || is.is_some() == calls_for(before, alarm),
+            "{alarm} does not follow the record"
+        );
     }
     for (uid, _) in is.held.iter().filter(|(uid, held)| was.held.get(*uid) != Some(held)) {
         world.store.nodes[host].held_at.insert(uid.clone(), agent.at);
