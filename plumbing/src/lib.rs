@@ -2,6 +2,7 @@
 //! logging, metrics and the health server.
 
 pub mod client;
+mod dial;
 mod failure_log;
 mod heard;
 pub mod logging;

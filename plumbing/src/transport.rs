@@ -22,15 +22,8 @@ use http::{
 };
 use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{
-        Client as Http, Error as HttpError,
-        connect::{
-            Connect, HttpConnector, capture_connection,
-            proxy::{SocksV5, Tunnel},
-        },
-    },
+    client::legacy::{Client as Http, Error as HttpError, connect::capture_connection},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
@@ -41,16 +34,14 @@ use tokio::{
     sync::{Mutex, watch},
     time::timeout,
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder};
 
 use crate::{
-    Failure, FailureKind, basic_credentials,
-    heard::{self, Heard},
+    Failure, FailureKind,
+    dial::{Dialler, PING_INTERVAL, dialler},
+    heard::Heard,
 };
 
-/// A silent connection is given up within this plus [`DEADLINE`].
-const PING_INTERVAL: Duration = Duration::from_secs(20);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request waits no longer for another's dial, which may have stalled or be polled by nobody just now.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -86,52 +77,7 @@ pub(crate) fn client(mut config: Config, token: Option<Token>, user_agent: &str)
     config.headers.push((USER_AGENT, user_agent.try_into()?));
     let token = token.or(config.auth_info.token_file.take().map(|path| Token::File(path.into())));
 
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    // Otherwise HTTP/2's small frames wait on delayed ACKs, and every write takes 40 ms longer.
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    // For a load balancer that only offers HTTP/1.1, which has no pings.
-    tcp.set_keepalive(Some(PING_INTERVAL));
-    tcp.set_keepalive_interval(Some(DEADLINE));
-    tcp.set_keepalive_retries(Some(2));
-    let tcp = ServiceExt::<Uri>::map_response(tcp, heard::Stream::wrap);
-
-    api_access::tls::install();
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
-    }
-    let tls = tls.enable_all_versions();
-    match config.proxy_url.clone() {
-        None => over(tls.wrap_connector(tcp), config, token),
-        Some(proxy) if proxy.scheme_str() == Some("http") => {
-            over(tls.wrap_connector(tunnel(proxy, tcp)?), config, token)
-        }
-        Some(proxy) if proxy.scheme_str() == Some("https") => {
-            let to_proxy = config.rustls_https_connector_with_connector(tcp)?;
-            over(tls.wrap_connector(tunnel(proxy, to_proxy)?), config, token)
-        }
-        Some(socks) => over(tls.wrap_connector(SocksV5::new(socks, tcp)), config, token),
-    }
-}
-
-fn tunnel<C>(proxy: Uri, connector: C) -> Result<Tunnel<C>, BoxError> {
-    let user = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-    let login = user.map(|(user, _)| basic_credentials(user)).transpose()?;
-    let tunnel = Tunnel::new(proxy, connector);
-    Ok(match login {
-        Some(login) => tunnel.with_auth(login),
-        None => tunnel,
-    })
-}
-
-fn over<C>(connector: C, config: Config, token: Option<Token>) -> Result<Client, BoxError>
-where
-    C: Connect + Clone + Send + Sync + 'static,
-{
-    let line = Arc::new(Line::new(connector));
+    let line = Arc::new(Line::new(dialler(&config)?));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -142,21 +88,21 @@ where
 
 /// hyper dials once for each request that finds no connection, and keeps one of the lot. Here requests take
 /// turns until each has its connection, so a start or an outage costs the API server one handshake.
-struct Line<C> {
-    connector: C,
-    pool: RwLock<Http<C, Body>>,
+struct Line {
+    connector: Dialler,
+    pool: RwLock<Http<Dialler, Body>>,
     dialling: Mutex<()>,
     /// As of the last reply. A list comes before each watch.
     is_http1: AtomicBool,
 }
 
-impl<C: Connect + Clone + Send + Sync + 'static> Line<C> {
-    fn new(connector: C) -> Self {
+impl Line {
+    fn new(connector: Dialler) -> Self {
         let pool = RwLock::new(Self::pool(connector.clone()));
         Self { connector, pool, dialling: Mutex::default(), is_http1: AtomicBool::new(false) }
     }
 
-    fn pool(connector: C) -> Http<C, Body> {
+    fn pool(connector: Dialler) -> Http<Dialler, Body> {
         Http::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_idle_timeout(None)
@@ -206,14 +152,11 @@ fn address_of(uri: &Uri) -> String {
     uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().to_owned()
 }
 
-async fn send<C>(
-    line: Arc<Line<C>>,
+async fn send(
+    line: Arc<Line>,
     token: Option<Token>,
     mut request: Request<Body>,
-) -> Result<Response<Reply>, BoxError>
-where
-    C: Connect + Clone + Send + Sync + 'static,
-{
+) -> Result<Response<Reply>, BoxError> {
     if let Some(token) = token {
         request.headers_mut().insert(AUTHORIZATION, token.header()?);
     }
@@ -261,7 +204,7 @@ fn with_short_timeout(watch: &Uri) -> Result<Uri, BoxError> {
     Ok(format!("{path}?{}&timeoutSeconds={}", others.join("&"), HTTP1_WATCH.as_secs()).parse()?)
 }
 
-fn failing_if_stalled<C: Connect + Clone + Send + Sync + 'static>(watch: Reply, line: Arc<Line<C>>) -> Reply {
+fn failing_if_stalled(watch: Reply, line: Arc<Line>) -> Reply {
     let frames = stream::try_unfold((watch, line), |(mut watch, line)| async move {
         let Ok(frame) = timeout(HTTP1_WATCH + DEADLINE, watch.frame()).await else {
             // They have most likely stalled too, and each would cost a request its deadline.
@@ -291,7 +234,7 @@ mod tests {
     #[tokio::test]
     async fn a_dial_that_never_ends_does_not_use_up_the_next_requests_deadline() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let line = Line::new(HttpConnector::new());
+        let line = Line::new(dialler(&Config::new("http://127.0.0.1".parse().unwrap())).unwrap());
         let _stalled = line.dialling.lock().await;
         let request = Request::get(format!("http://{}", listener.local_addr().unwrap()));
         let request = line.request(request.body(Body::empty()).unwrap());

@@ -185,10 +185,12 @@ impl Ledger {
         self.completed.contains_key(&rule.uid) || self.completed.contains_key(&rule.name)
     }
 
-    /// Whether the rule's predecessor has released the node. A hold of its own has to end first.
+    /// Whether the rule's predecessor has released the node, and the rule itself has never held it.
     pub fn inherits(&self, rule: &Rule) -> bool {
         let is_completed = |name: &String| self.completed.values().any(|marker| marker.rule_name == *name);
-        rule.additions().predecessor.as_ref().is_some_and(is_completed) && !self.held.contains_key(&rule.uid)
+        rule.additions().predecessor.as_ref().is_some_and(is_completed)
+            && !self.held.contains_key(&rule.uid)
+            && self.history.holds.iter().all(|hold| hold.uid.as_ref() != Some(&rule.uid))
     }
 
     pub fn stuck(&self, rule_uid: &str) -> Option<&Stuck> {

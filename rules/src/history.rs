@@ -34,6 +34,9 @@ pub struct PastHold {
     pub why: String,
     /// The journal's `REASON` for the release.
     pub ended_by: String,
+    /// Of a successor only, which must not inherit a bootstrap because a person cut its hold short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
 }
 
 /// A rule's first release of a new node.

@@ -46,6 +46,11 @@ impl NodeView {
         self.conditions.get("Ready").is_some_and(|ready| ready.status == Status::True)
     }
 
+    /// Whether it is cordoned, or marked as Karpenter does in place of that.
+    pub fn is_being_drained(&self) -> bool {
+        self.unschedulable || self.taints.iter().any(|taint| taint.key == "karpenter.sh/disrupted")
+    }
+
     /// Whether the Node still describes an earlier boot than this one. No record is not a reboot.
     pub fn predates(&self, boot: &Boot) -> bool {
         self.annotations.agent.as_ref().is_some_and(|record| record.boot_id != boot.id)

@@ -44,7 +44,8 @@ impl Overrides {
         let is_for_all = new.order.rules.contains(EVERY_RULE);
         self.all.retain_mut(|Signed { order, .. }| {
             order.rules.retain(|name| !new.order.rules.contains(name));
-            !order.rules.is_empty() && !(is_for_all && order.until <= new.order.until)
+            let is_outlasted = is_for_all && order.until <= new.order.until;
+            !order.rules.is_empty() && !is_outlasted
         });
         self.all.push(new);
     }

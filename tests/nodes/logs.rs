@@ -12,6 +12,7 @@ fn probes() -> Value {
     json!([
         {"condition": "Unit", "log": log(Some("app"), "^fatal")},
         {"condition": "Any", "log": log(None, "first\\nsecond")},
+        {"condition": "Pods", "log": log(None, "^from a pod")},
         {"condition": "Kernel", "log": {"from": "kernel", "patterns": [{"matches": "fatal"}]}},
         {"condition": "Stable", "restarts": {"units": ["flaky", "containerd"], "count": 3, "within": "1h"}, "interval": "1s"},
     ])
@@ -54,6 +55,8 @@ async fn play(lab: &Lab, node: &Machine, restart: &str) {
     lab.wait_released(&node.name, TAINT).await;
 
     say(node, "other", "fatal elsewhere").await;
+    say(node, "container --slice kubepods-test.slice", "from a pod").await;
+    node.sh("printf 'MESSAGE=from a pod\\nCONTAINER_ID=1\\n' | logger --journald").await.ok();
     node.sh("systemd-cat -t app echo fatal from a shell; journalctl --rotate").await.ok();
     say(node, "app", "first\\nsecond \\377").await;
     wait_message(lab, node, "Any", "False", "first second \u{fffd}").await;
@@ -71,6 +74,7 @@ async fn play(lab: &Lab, node: &Machine, restart: &str) {
     wait_message(lab, node, "Unit", "False", "fatal again").await;
     node.sh("systemctl stop flaky").await.ok();
     acknowledge(lab, node, "Stable").await;
+    assert_eq!(lab.node(&node.name).await.condition_status("Pods"), Some("True"));
 }
 
 #[tokio::test]
@@ -84,6 +88,14 @@ async fn the_unit_reads_a_volatile_journal_and_a_reboot_ends_a_failure() {
     lab.create_node(&node.name, &[], &[]).await;
     node.sh(&format!("systemctl start {AGENT}")).await.ok();
     play(&lab, &node, &format!("systemctl restart {AGENT}")).await;
+
+    let limit = "--property LogRateLimitIntervalSec=1s --property LogRateLimitBurst=1";
+    node.sh(&format!("systemd-run --unit chatty {limit} sh -c 'while seq 100; do sleep 0.2; done'"))
+        .await
+        .ok();
+    let said = async || node.sh(&format!("journalctl -o cat -t {AGENT}")).await.stdout;
+    eventually("the loss to be reported", said, |log| log.contains("journald says")).await;
+    node.sh("systemctl stop chatty").await.ok();
 
     node.sh("rm /etc/systemd/journald.conf.d/test.conf; mkdir /var/log/journal; systemctl restart systemd-journald; journalctl --flush").await.ok();
     say(&node, "app", "fatal on the disk").await;

@@ -21,7 +21,7 @@ use crate::{
     agents::Agents,
     autoscaler,
     cluster::Cluster,
-    manifest::{self, NamedSpec},
+    manifest::{self, Depth, NamedSpec},
     output::{BAD, DOUBTFUL, HEADING, Output, Page, Report, clean, count, or_dash, paint},
     workloads,
 };
@@ -37,7 +37,7 @@ pub struct Preview {
     /// Only nodes with these labels
     #[arg(long, short = 'l', value_name = "SELECTOR")]
     selector: Option<String>,
-    /// Also exit with 1 if every node that a rule matches would be held, or an edit would be refused
+    /// Read subfolders too, and also exit with 1 if every node that a rule matches would be held, or an edit would be refused
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -113,7 +113,7 @@ struct Template {
 
 impl Preview {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
-        let proposed = manifest::valid_rules(&self.files)?;
+        let proposed = manifest::valid_rules(&self.files, if self.strict { Depth::All } else { Depth::Top })?;
         let stored = cluster.rules_if_served().await?.unwrap_or_default();
         let mut nodes = cluster.nodes(self.selector.as_deref()).await?;
         // An override runs out, and the rule stays.

@@ -95,6 +95,9 @@ struct Outcome {
     had_override: bool,
     #[serde(skip)]
     is_changed: bool,
+    /// The end of an override of every rule.
+    #[serde(skip)]
+    all_until: Option<Timestamp>,
     removed_taints: Vec<String>,
     /// Readiness taints that are not the overruled rules' to remove.
     remaining_taints: Vec<String>,
@@ -284,6 +287,7 @@ impl Outcome {
             rules: order.iter().flat_map(|order| &order.rules).map(clean).collect(),
             until: order.map(|order| order.until),
             had_override: has_override(&before),
+            all_until: after.annotations.overrides(now).covering(EVERY_RULE, now).map(|it| it.order.until),
             is_changed: before.annotations != after.annotations,
             removed_taints: removed.map(standing::spell).collect(),
             remaining_taints: after.readiness_taints().map(standing::spell).collect(),
@@ -309,6 +313,11 @@ impl Outcome {
             (None, Some(Override { rules, until, .. })) => {
                 let rules = standing::overridden(rules);
                 page.line(format!("node/{node} released from {rules} until {until}{suffix}"));
+                if let Some(later) = self.all_until.filter(|all| all > until) {
+                    page.line(format!(
+                        "  but an earlier override of every rule lasts until {later}; see --undo"
+                    ));
+                }
                 self.removed_taints.iter().for_each(|taint| page.line(format!("  removed {taint}")));
                 for taint in &self.remaining_taints {
                     let advice = format!("still has {taint}; see `kubectl readiness explain {node}`");

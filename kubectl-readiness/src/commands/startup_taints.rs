@@ -69,7 +69,7 @@ impl StartupTaints {
         let rules: Vec<Rule> = if self.files.is_empty() {
             connection.open()?.rules().await?
         } else {
-            manifest::valid_rules(&self.files)?
+            manifest::valid_rules(&self.files, manifest::Depth::Top)?
                 .into_iter()
                 .map(|rule| Rule::new(rule.name, "", rule.spec))
                 .collect()

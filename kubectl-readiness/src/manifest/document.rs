@@ -95,8 +95,12 @@ impl Source {
 
     /// The objects in the file; those of a `List` count one by one.
     pub fn documents(&self) -> Result<Vec<Document>, Finding> {
+        let values = match self.parse::<Value>() {
+            Err(_) if self.found == Found::InSubfolder && !self.may_be_ours() => return Ok(Vec::new()),
+            values => values?,
+        };
         let mut documents = Vec::new();
-        for (mut value, tree) in self.parse::<Value>()?.into_iter().zip(self.parse::<Spanned<Lines>>()?) {
+        for (mut value, tree) in values.into_iter().zip(self.parse::<Spanned<Lines>>()?) {
             let mut lines = Lines { line: tree.referenced.line(), ..tree.value };
             let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
             let document = |value, lines| Document { file: self.name.clone(), value, lines };
@@ -110,6 +114,12 @@ impl Source {
             }
         }
         Ok(documents)
+    }
+
+    /// A repository has all kinds of YAML in it, and some of that is a template.
+    fn may_be_ours(&self) -> bool {
+        let text = String::from_utf8_lossy(&self.bytes);
+        ["NodeReadinessRule", "probes", "probeSets", "presets"].iter().any(|word| text.contains(word))
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<Vec<T>, Finding> {

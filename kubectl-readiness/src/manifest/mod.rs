@@ -3,7 +3,10 @@
 mod document;
 mod schema;
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, bail, ensure};
 use kube::Resource;
@@ -61,10 +64,32 @@ impl fmt::Display for Finding {
     }
 }
 
+/// The names of the files in subfolders that a kustomization uses as patches. A part of a rule is no rule.
+pub fn kustomize_patches(sources: &[Source]) -> Vec<String> {
+    let mut names = Vec::new();
+    for source in sources.iter().filter(|source| source.found == Found::InSubfolder) {
+        let path = Path::new(&source.name);
+        let is_kustomization = path.file_stem().is_some_and(|stem| stem == "kustomization");
+        for Document { value, .. } in
+            is_kustomization.then(|| source.documents()).into_iter().flatten().flatten()
+        {
+            let patches =
+                ["patches", "patchesStrategicMerge"].into_iter().filter_map(|key| value[key].as_array());
+            let files = patches.flatten().filter_map(|patch| patch["path"].as_str().or(patch.as_str()));
+            names.extend(
+                files.map(|file| path.with_file_name(file.trim_start_matches("./")).display().to_string()),
+            );
+        }
+    }
+    names
+}
+
 /// The rules in these files, for a command that cannot go on with a bad one. Other objects are passed over.
-pub fn valid_rules(paths: &[PathBuf]) -> Result<Vec<NamedSpec>> {
+pub fn valid_rules(paths: &[PathBuf], depth: Depth) -> Result<Vec<NamedSpec>> {
     let (mut rules, mut findings) = (Vec::new(), Vec::new());
-    for source in sources(paths, Depth::Top)? {
+    let sources = sources(paths, depth)?;
+    let patches = kustomize_patches(&sources);
+    for source in sources.iter().filter(|source| !patches.contains(&source.name)) {
         let documents = source.documents().map_err(|finding| findings.push(finding)).unwrap_or_default();
         for document in documents.iter().filter(|document| document.is_meant_as_rule()) {
             rules.extend(document.rule().map_err(|found| findings.extend(found)));

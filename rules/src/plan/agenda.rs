@@ -38,8 +38,8 @@ pub struct Agenda<'a> {
     escalations: BTreeMap<&'a str, Escalation>,
     /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
     escalated: Vec<&'a str>,
-    /// The Node still shows an escalation that has ended.
-    is_withdrawing: bool,
+    /// An escalation that has ended may yet cost the node: it still shows, or a repair tool is at work.
+    may_be_replaced: bool,
 }
 
 impl Agenda<'_> {
@@ -47,7 +47,7 @@ impl Agenda<'_> {
     pub fn needs(&self, slot: &Slot) -> bool {
         let users = self.slot_users.as_ref();
         let is_used = |rules: &[&str]| {
-            let is_shown = |uid: &str| self.is_withdrawing || self.escalated.contains(&uid);
+            let is_shown = |uid: &str| self.may_be_replaced || self.escalated.contains(&uid);
             rules.contains(&slot.rule_uid.as_str())
                 || slots::escalating_rule(&slot.rule_uid).is_some_and(is_shown)
         };
@@ -255,7 +255,8 @@ impl<'a> Planner<'a> {
         self.agenda.escalated =
             ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
         let mut shown = node.conditions.iter().filter(|(_, shown)| shown.reason == HELD_TOO_LONG);
-        self.agenda.is_withdrawing = shown.any(|(name, _)| self.publication.is_owed(name));
+        self.agenda.may_be_replaced =
+            shown.any(|(name, _)| self.publication.is_owed(name)) || node.is_being_drained();
     }
 
     /// Adds what the rules of one taint want. With `in_order`, a group that waits adds only what is urgent.

@@ -263,7 +263,11 @@ impl<'a> Draft<'a> {
             history.startups.extend(startup);
             if let Some(since) = since {
                 let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
-                history.remember(PastHold { rule, since, until: self.now, why, ended_by });
+                let successor =
+                    self.rules.iter().find(|it| it.name == rule && it.additions().predecessor.is_some());
+                let uid =
+                    successor.filter(|_| decision.reason == Reason::Overridden).map(|it| it.uid.clone());
+                history.remember(PastHold { rule, since, until: self.now, why, ended_by, uid });
             }
         }
         self.write

@@ -77,6 +77,17 @@ async fn files_with_nothing_but_probes_add_up_unless_they_are_given_as_values() 
     assert_says(&files.lint(&["."]).await.ok(), &["2 probes: 0 errors"]);
     let said = exits(1, files.lint(&["rule.yaml", "--values", "a.yaml", "--values", "b.yaml"]).await);
     assert_says(&said, &["b.yaml:1 replaces `probes`", "under probeSets"]);
+
+    // After values, such a file is the next of them. Two that a folder has side by side may be alternatives.
+    let files = Repository::with(&[
+        ("values-a.yaml", file("A")),
+        ("values-b.yaml", file("B")),
+        ("team/b.yaml", file("B")),
+        ("probes.d/b.yaml", file("B")),
+    ]);
+    exits(1, files.lint(&["rule.yaml", "values-a.yaml", "team/b.yaml"]).await);
+    files.lint(&["rule.yaml", "values-a.yaml", "probes.d/b.yaml"]).await.ok();
+    assert_says(&files.lint(&["."]).await.ok(), &["is dropped", "0 errors, 1 warning"]);
 }
 
 #[tokio::test]
@@ -93,6 +104,16 @@ async fn two_sets_may_share_a_condition_only_on_different_nodes() {
     ]);
     files.lint(&["--strict", "rule.yaml", "a.yaml", "b.yaml"]).await.ok();
     files.render(&["a.yaml", "b.yaml"]).await.ok();
+    let pools = json!({"nodeSelector": {"matchExpressions": [{"key": "test", "operator": "In", "values": ["r", "other"]}]}});
+    for (sets, code) in [(&["a.yaml", "b.yaml"][..], 0), (&["a.yaml"], 1)] {
+        exits(
+            code,
+            offline(["lint", "--strict", "-"])
+                .args(files.paths(sets))
+                .stdin(rule("both", "A", pools.clone()))
+                .await,
+        );
+    }
     assert_says(
         &exits(1, files.lint(&["a.yaml", "c.yaml"]).await),
         &["c.yaml:3: error: probeSets.c: A already has a probe at", "a.yaml:3"],
@@ -107,7 +128,9 @@ async fn two_sets_may_share_a_condition_only_on_different_nodes() {
 async fn it_reads_subfolders_and_passes_over_what_is_not_ours() {
     let mut files = vec![
         ("teams/a/probes.yaml", json!({"probes": probes("A")}).to_string()),
-        ("teams/a/kustomization.yaml", "resources: [rule.yaml]".into()),
+        ("teams/a/kustomization.yaml", "patches: [{path: patch.yaml}]".into()),
+        ("teams/a/patch.yaml", "{kind: NodeReadinessRule, metadata: {name: r}, spec: {maxHeld: 2}}".into()),
+        ("ansible/play.yaml", "{% if a %}: [".into()),
         ("apps/web/values.yaml", "{image: web, probes: {liveness: true}}".into()),
         ("apps/web/Chart.yaml", "name: web".into()),
         ("apps/web/templates/pod.yaml", "{{- if }}: [".into()),
@@ -154,6 +177,16 @@ async fn it_finds_the_probes_in_a_helm_release_and_an_application() {
     let elsewhere = flux(json!({"valuesFrom": [{"kind": "Secret", "name": "kept-elsewhere"}]})).to_string();
     let said = exits(0, Repository::with(&[("release.yaml", elsewhere)]).lint(&["."]).await);
     assert_says(&said, &["the values in kept-elsewhere are not among these files", "1 warning"]);
+
+    let application =
+        argo(json!({"source": {"path": "ours", "helm": {"valueFiles": ["values.yaml"]}}})).to_string();
+    let ours = json!({"probes": probes("Other")}).to_string();
+    let files = [
+        ("app.yaml", application),
+        ("another/values.yaml", "replicas: 1".into()),
+        ("ours/values.yaml", ours),
+    ];
+    exits(1, Repository::with(&files).lint(&["."]).await);
 
     let block = "apiVersion: argoproj.io/v1alpha1\nkind: Application\nspec:\n  source:\n    helm:\n      values: |\n        probes:\n          - {condition: A, fiel: {}}\n";
     assert_says(&exits(1, offline(["lint", "-"]).stdin(block).await), &["stdin:8: error", "`file`"]);

@@ -7,10 +7,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use harness::{Cluster, NodeExt, RULES, eventually_eq, repo, rule, scratch};
+use harness::{Cluster, NodeExt, RULES, Run, eventually_eq, repo, rule, scratch};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{assert_says, doctor::complaints, documented, exits, key, shell};
 
@@ -107,17 +108,25 @@ async fn identities(cluster: &Cluster) -> BTreeMap<String, [Value; 2]> {
         .collect()
 }
 
-#[tokio::test]
-async fn the_documented_steps_keep_every_rule_and_taint_and_shrink_the_status() {
-    let (cluster, folder) = (Cluster::private().without_chart().start().await, scratch());
+/// A cluster with no chart, and the folder in which an operator would run the commands.
+async fn desk() -> (Cluster, TempDir) {
+    let folder = scratch();
     symlink(repo("deploy"), folder.path().join("deploy")).unwrap();
     fs::write(folder.path().join("values.yaml"), "probes: []\n").unwrap();
-    let step = |heading| {
-        let run = shell(&cluster, folder.path(), &documented("migration.md", heading));
-        run.env("NRC_RELEASE", "nrc")
-            .env("NRC_NAMESPACE", "nrc")
-            .env("NRC_CHART", repo("tests/cluster/plugin/nrc-chart"))
-    };
+    (Cluster::private().without_chart().start().await, folder)
+}
+
+fn commands(cluster: &Cluster, folder: &TempDir, heading: &str) -> Run {
+    let run = shell(cluster, folder.path(), &documented("migration.md", heading));
+    run.env("NRC_RELEASE", "nrc")
+        .env("NRC_NAMESPACE", "nrc")
+        .env("NRC_CHART", repo("tests/cluster/plugin/nrc-chart"))
+}
+
+#[tokio::test]
+async fn the_documented_steps_keep_every_rule_and_taint_and_shrink_the_status() {
+    let (cluster, folder) = desk().await;
+    let step = |heading| commands(&cluster, &folder, heading);
     install_nrc(&cluster).await;
     let before = identities(&cluster).await;
     let nodes = create_nodes(&cluster, before["cni"][0].as_str().unwrap()).await;
@@ -186,15 +195,8 @@ async fn the_documented_steps_keep_every_rule_and_taint_and_shrink_the_status() 
 
 #[tokio::test]
 async fn the_documented_way_back_keeps_every_rule_taint_and_marker_and_nothing_else_of_ours() {
-    let (cluster, folder) = (Cluster::private().without_chart().start().await, scratch());
-    symlink(repo("deploy"), folder.path().join("deploy")).unwrap();
-    fs::write(folder.path().join("values.yaml"), "probes: []\n").unwrap();
-    let step = |heading| {
-        let run = shell(&cluster, folder.path(), &documented("migration.md", heading));
-        run.env("NRC_RELEASE", "nrc")
-            .env("NRC_NAMESPACE", "nrc")
-            .env("NRC_CHART", repo("tests/cluster/plugin/nrc-chart"))
-    };
+    let (cluster, folder) = desk().await;
+    let step = |heading| commands(&cluster, &folder, heading);
     step("3. Replace the CRD and install").await.ok();
     let pool = json!({"matchLabels": {"pool": "few"}});
     let cni = cluster

@@ -95,6 +95,21 @@ async fn a_replaced_node_uses_up_the_limit_until_its_time_is_over() {
 }
 
 #[tokio::test]
+async fn a_node_that_recovers_because_it_is_being_drained_keeps_its_slot() {
+    let scene = Scene::tainted().await;
+    let slots = format!("{}-stuck", scene.add_rule(json!({"escalate": {"after": "1s"}})).await);
+    let _agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    scene.patch_node(&scene.name, json!({"spec": {"unschedulable": true}})).await;
+    scene.report("True").await;
+    scene.unstuck().await;
+    scene.settle().await;
+    assert_eq!(slot_holders(&scene, &slots).await, [scene.name.as_str()]);
+    scene.patch_node(&scene.name, json!({"spec": {"unschedulable": false}})).await;
+    eventually("the slot to be free", async || slot_holders(&scene, &slots).await, Vec::is_empty).await;
+}
+
+#[tokio::test]
 async fn suspending_the_rule_ends_it_and_so_does_an_override_with_the_agent_dead() {
     let scene = Scene::tainted().await;
     scene.add_rule(json!({"escalate": {"after": "1s"}})).await;

@@ -36,7 +36,7 @@ async fn a_serving_node_is_spared_even_if_the_old_rule_goes_before_the_successor
 }
 
 #[tokio::test]
-async fn a_node_that_is_still_starting_has_to_pass_both_rules() {
+async fn a_node_that_is_still_starting_has_to_pass_both_rules_even_after_an_override() {
     let scene = Scene::tainted().await;
     let old = scene.add_rule(json!({"enforcementMode": "bootstrap-only"})).await;
     let new = scene.add_successor(false).await;
@@ -47,6 +47,10 @@ async fn a_node_that_is_still_starting_has_to_pass_both_rules() {
     let node = scene.node(&scene.name).await;
     assert!(node.has_taint(&scene.taint));
     assert_eq!(node.annotation(&format!("readiness.k8s.io/bootstrap-completed-{new}")), None);
+
+    scene.plugin(["release", &scene.name, "--for=2s", "--reason=a look"]).await.ok();
+    scene.held().await;
+    assert_eq!(scene.taint_history().await, [true, false, true]);
     scene.set_condition(&scene.name, STRICTER, "True").await;
     scene.released().await;
 }

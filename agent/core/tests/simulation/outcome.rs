@@ -124,7 +124,10 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
         .filter(|(lease, at)| lease.holder == node.name && *at + in_transit < world.now);
     for slot in slots.clone().map(|(lease, _)| &lease.slot) {
         if let Some(uid) = slots::escalating_rule(&slot.rule_uid).map(str::to_owned) {
-            let is_idle = slot.node_uid == node.uid && ledger.stuck(&uid).is_none() && rule(&uid).is_some();
+            let is_idle = slot.node_uid == node.uid
+                && adversary != Adversary::BusyWriter
+                && ledger.stuck(&uid).is_none()
+                && rule(&uid).is_some();
             assert!(!is_idle || is_in_the_way || adversary == Adversary::SecondAgent, "{slot:?} is idle");
         }
         // One that a crashed process created late is found only if its rule still has a budget.

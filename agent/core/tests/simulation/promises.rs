@@ -108,7 +108,11 @@ impl Case<'_> {
     pub fn is_complete_on(&self, node: &NodeView) -> bool {
         let (markers, predecessor) =
             (&node.annotations.ledger.completed, self.rule.additions().predecessor.as_ref());
-        let inherits = !self.owns() && markers.values().any(|marker| Some(&marker.rule_name) == predecessor);
+        let was_overridden =
+            node.annotations.ledger.history.holds.iter().any(|it| it.uid.as_ref() == Some(&self.rule.uid));
+        let inherits = !self.owns()
+            && !was_overridden
+            && markers.values().any(|marker| Some(&marker.rule_name) == predecessor);
         self.is_bootstrap()
             && (markers.contains_key(&self.rule.uid) || inherits)
             && !(self.spec.recheck_on_reboot && self.sight.has_just_rebooted())

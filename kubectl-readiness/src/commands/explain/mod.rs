@@ -209,7 +209,7 @@ impl Agent {
 }
 
 impl EarlierHold {
-    fn of(PastHold { rule, since, until, why, ended_by }: &PastHold) -> Self {
+    fn of(PastHold { rule, since, until, why, ended_by, .. }: &PastHold) -> Self {
         let seconds = between(*since, *until).as_secs();
         Self {
             rule: clean(rule),

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{
     gitops,
-    values::{self, Values},
+    values::{self, Replaced, Values},
 };
 use crate::{
-    manifest::{Document, Finding, Found, Source},
+    manifest::{self, Document, Finding, Found, Source},
     output::note,
 };
 
@@ -24,9 +24,33 @@ pub struct Contents {
     pub is_partial: bool,
     /// So may values that are kept elsewhere.
     pub lacks_values: bool,
-    /// As in [`Values::dropped`].
-    pub dropped: BTreeMap<String, String>,
+    /// By condition.
+    pub dropped: BTreeMap<String, Dropped>,
     pub findings: Vec<Finding>,
+}
+
+/// A probe that later values have replaced.
+pub struct Dropped {
+    /// As a clause.
+    pub fate: String,
+    pub is_certain: bool,
+}
+
+/// The name, field and text of a probe file.
+type ProbeFile<'a> = (&'a str, Option<&'a str>, Vec<u8>);
+
+/// Loads files as one agent would. Its own parser has the last word.
+fn load<'a>(files: impl IntoIterator<Item = ProbeFile<'a>>) -> Result<ProbeSet, Finding> {
+    files.into_iter().try_fold(ProbeSet::default(), |set, (name, field, bytes)| {
+        set.with_file(name.as_ref(), &bytes).map_err(|error| Finding {
+            field: field.map(Into::into),
+            ..Finding::error(name, error.line, error.cause)
+        })
+    })
+}
+
+fn is_base(file: &str) -> bool {
+    Path::new(file).file_stem().is_some_and(|stem| stem == "values")
 }
 
 impl Contents {
@@ -39,7 +63,8 @@ impl Contents {
             (Vec::from_iter(sources.iter().map(&mut parse)), Vec::from_iter(values.iter().flat_map(parse)));
         let all = Vec::from_iter(files.iter().flatten().chain(&given));
 
-        let mut taken = Vec::from_iter(values.iter().map(|source| source.name.clone()));
+        let mut taken = manifest::kustomize_patches(sources);
+        taken.extend(values.iter().map(|source| source.name.clone()));
         for release in all.iter().flat_map(|object| gitops::releases(object, &all)) {
             for name in &release.missing {
                 note(format!(
@@ -48,36 +73,49 @@ impl Contents {
                 contents.lacks_values = true;
             }
             release.findings.into_iter().for_each(|finding| contents.refuse(finding));
-            contents.load_values(&release.layers);
+            contents.load_values(&release.layers, &[]);
             taken.extend(release.files);
         }
 
         // Files that are named are one installation's values, and so are those of each folder.
-        let mut installations = BTreeMap::<Option<&Path>, Vec<Document>>::new();
-        for (source, documents) in
-            sources.iter().zip(&files).filter(|(source, _)| !taken.contains(&source.name))
-        {
-            let path = Path::new(&source.name);
-            let layers = contents.take(source, documents);
-            let folder = path.parent().filter(|_| source.found != Found::ByName);
-            let all = installations.entry(folder).or_default();
-            let is_base = folder.is_some() && path.file_stem().is_some_and(|stem| stem == "values");
-            all.splice(if is_base { 0..0 } else { all.len()..all.len() }, layers);
+        let (mut named, mut folders) = (Vec::new(), BTreeMap::<Option<&Path>, Vec<Document>>::new());
+        for (source, documents) in sources.iter().zip(&files).filter(|(it, _)| !taken.contains(&it.name)) {
+            let (path, is_named) = (Path::new(&source.name), source.found == Found::ByName);
+            let layers = contents.take(source, documents, is_named && !named.is_empty());
+            if is_named {
+                named.extend(layers);
+            } else if !layers.is_empty() {
+                let all = folders.entry(path.parent()).or_default();
+                all.splice(if is_base(&source.name) { 0..0 } else { all.len()..all.len() }, layers);
+            }
         }
-        installations.entry(None).or_default().extend(given.iter().cloned());
-        installations
-            .values()
-            .filter(|layers| !layers.is_empty())
-            .for_each(|layers| contents.load_values(layers));
+        named.extend(given.iter().cloned());
+        let is_one_installation = folders.len() == 1;
+        for mut layers in folders.into_values() {
+            // They may as well be alternatives, such as values-prod and values-staging.
+            let unordered = Vec::from_iter(layers.iter().map(|it| it.file.clone()).filter(|it| !is_base(it)));
+            layers.extend(named.extract_if(.., |_| is_one_installation));
+            contents.load_values(&layers, &unordered);
+        }
+        if !named.is_empty() {
+            contents.load_values(&named, &[]);
+        }
         contents
     }
 
     /// Returns the documents that are the chart's values.
-    fn take(&mut self, source: &Source, documents: &[Document]) -> Vec<Document> {
+    fn take(&mut self, source: &Source, documents: &[Document], follows_values: bool) -> Vec<Document> {
         let has = |document: &Document, key| document.value.get(key).is_some();
-        let name = Path::new(&source.name).file_name().unwrap_or_default();
-        let is_named_values = name.to_string_lossy().to_lowercase().contains("values");
-        let is_values = |document: &Document| is_named_values || values::has_chart_keys(document);
+        let path = Path::new(&source.name);
+        let is_called_values =
+            path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().contains("values");
+        let is_next_layer =
+            follows_values && !path.parent().is_some_and(|folder| folder.ends_with("probes.d"));
+        let is_values = |document: &Document| {
+            is_called_values
+                || values::has_chart_keys(document)
+                || (is_next_layer && values::has_our_probes(document))
+        };
         // A repository has all kinds of YAML in it, so further down only what is plainly ours counts.
         let is_meant =
             |document: &&Document| source.found != Found::InSubfolder || values::has_our_probes(document);
@@ -106,10 +144,22 @@ impl Contents {
     }
 
     /// As the chart does: `presets` go into the file of `probes`, and each set is a file of its own.
-    fn load_values(&mut self, layers: &[Document]) {
+    fn load_values(&mut self, layers: &[Document], unordered: &[String]) {
         let mut values = Values::default();
         layers.iter().for_each(|layer| values.merge(layer));
-        self.dropped.append(&mut values.dropped);
+        for Replaced { field, list, by } in values.replaced.iter().filter(|it| it.field != "presets") {
+            for probe in list.items() {
+                let fate = format!(
+                    "its probe at {}:{} is dropped, because {by} replaces `{field}`",
+                    probe.file,
+                    probe.line()
+                );
+                let dropped = Dropped { fate, is_certain: !unordered.contains(&probe.file) };
+                self.dropped.extend(probe.value["condition"].as_str().map(|name| (name.to_owned(), dropped)));
+            }
+            let text = values::probe_file(Some(list), &Value::Null);
+            self.findings.extend(load([(&*list.file, Some(&**field), text.into())]).err());
+        }
         let presets = values.lists.remove("presets");
         let mut files = Vec::new();
         if let Some(presets) = presets.as_ref().filter(|_| !values.lists.contains_key("probes")) {
@@ -133,22 +183,9 @@ impl Contents {
         }
     }
 
-    /// Takes the name, field and text of files that one agent loads together. Its own parser has the last word.
-    fn load_files<'a>(
-        &mut self,
-        files: impl IntoIterator<Item = (&'a str, Option<&'a str>, Vec<u8>)>,
-    ) -> bool {
+    fn load_files<'a>(&mut self, files: impl IntoIterator<Item = ProbeFile<'a>>) -> bool {
         self.has_probe_files = true;
-        let loaded = files.into_iter().try_fold(ProbeSet::default(), |set, (name, field, bytes)| {
-            set.with_file(name.as_ref(), &bytes).map_err(|error| Finding {
-                field: field.map(Into::into),
-                ..Finding::error(name, error.line, error.cause)
-            })
-        });
-        loaded
-            .map(|set| self.probes.extend(set.into_probes()))
-            .map_err(|finding| self.refuse(finding))
-            .is_ok()
+        load(files).map(|set| self.probes.extend(set.into_probes())).map_err(|it| self.refuse(it)).is_ok()
     }
 
     fn require_quotes(&mut self, field: &str, list: &Document) {

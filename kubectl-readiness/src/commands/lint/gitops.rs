@@ -70,8 +70,16 @@ fn argo(source: &Document, all: &[&Document]) -> Release {
         let end = Vec::from_iter(
             path.split('/').skip_while(|step| step.is_empty() || step.starts_with(['$', '.'])),
         );
-        match all.iter().find(|it| Path::new(&it.file).ends_with(end.join("/"))) {
-            Some(&values) => {
+        let (end, chart) = (end.join("/"), source.value["path"].as_str().unwrap_or_default());
+        let only =
+            |end: &Path| match all.iter().filter(|it| Path::new(&it.file).ends_with(end)).collect::<Vec<_>>()
+                [..]
+            {
+                [&values] => Some(values),
+                _ => None,
+            };
+        match only(&Path::new(chart.trim_start_matches("./")).join(&end)).or_else(|| only(end.as_ref())) {
+            Some(values) => {
                 release.layers.push(values.clone());
                 release.files.push(values.file.clone());
             }

@@ -9,10 +9,12 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use probe_spec::Probe;
-use rules::{AGENT_READY, ConditionPolicy, Effect, Requirement, Spec, is_kubernetes_condition};
+use rules::{
+    AGENT_READY, ConditionPolicy, Effect, Requirement, Selector, Spec, api::Operator, is_kubernetes_condition,
+};
 use serde::Serialize;
 
-use self::contents::Contents;
+use self::contents::{Contents, Dropped};
 use super::Answer;
 use crate::{
     autoscaler,
@@ -110,18 +112,18 @@ impl Lint {
         };
         let one_is_enough =
             spec.condition_policy == Some(ConditionPolicy::AnyOf) && spec.conditions.iter().any(can_be_met);
-        let covers_the_rule = |probe: &&Probe| {
-            let own = &spec.node_selector;
-            probe
-                .node_selector
-                .as_ref()
-                .is_none_or(|selector| selector == own || selector.matches(&own.match_labels))
+        let (own, samples) = (&spec.node_selector, sample_nodes(&spec.node_selector));
+        let cover_the_rule = |probes: &[&Probe]| {
+            let runs_on = |probe: &Probe, labels| {
+                probe.node_selector.as_ref().is_none_or(|it| it == own || it.matches(labels))
+            };
+            samples.iter().all(|labels| probes.iter().any(|probe| runs_on(probe, labels)))
         };
 
         let check = |(index, needed): (usize, &Requirement)| {
             let (name, field) = (&needed.condition, format!("spec.conditions[{index}].type"));
             let probes = probes_of(name);
-            if has_other_writer(name) || probes.iter().any(covers_the_rule) {
+            if has_other_writer(name) || cover_the_rule(&probes) {
                 return None;
             }
             if !probes.is_empty() {
@@ -130,18 +132,40 @@ impl Lint {
                 );
                 return Some(document.error(&field, message).into_warning());
             }
-            let cure = match contents.dropped.get(name) {
-                Some(fate) => format!("{fate}. Give each team's probes a name of their own under probeSets"),
+            let dropped = contents.dropped.get(name);
+            let cure = match dropped {
+                Some(Dropped { fate, .. }) => {
+                    format!("{fate}. Give each team's probes a name of their own under probeSets")
+                }
                 None => "give its file too, or name it with --external".to_owned(),
             };
             let message = format!("no probe in these files writes {name}; {cure}");
-            let holds_for_ever =
-                contents.has_probe_files && !contents.lacks_values && !one_is_enough && !can_be_met(needed);
+            let holds_for_ever = contents.has_probe_files
+                && !contents.lacks_values
+                && dropped.is_none_or(|it| it.is_certain)
+                && !one_is_enough
+                && !can_be_met(needed);
             let finding = document.error(&field, message);
             Some(if holds_for_ever { finding } else { finding.into_warning() })
         };
         spec.conditions.iter().enumerate().filter_map(check).collect()
     }
+}
+
+/// The labels of each kind of node that `selector` names, up to a few thousand kinds.
+fn sample_nodes(selector: &Selector) -> Vec<BTreeMap<String, String>> {
+    let mut samples = vec![selector.match_labels.clone()];
+    for choice in selector.match_expressions.iter().filter(|it| it.operator == Operator::In) {
+        let with = |labels: &BTreeMap<_, _>, value: &String| {
+            labels.clone().into_iter().chain([(choice.key.clone(), value.clone())]).collect()
+        };
+        samples = samples
+            .iter()
+            .flat_map(|labels| choice.values.iter().map(|value| with(labels, value)))
+            .take(4096)
+            .collect();
+    }
+    samples
 }
 
 impl Report for Review {

@@ -42,8 +42,14 @@ pub fn has_our_probes(document: &Document) -> bool {
 pub struct Values {
     /// By field: `probes`, `presets` or `probeSets.NAME`.
     pub lists: BTreeMap<String, Document>,
-    /// For each condition that a replaced list had a probe for: what became of that, as a clause.
-    pub dropped: BTreeMap<String, String>,
+    pub replaced: Vec<Replaced>,
+}
+
+pub struct Replaced {
+    pub field: String,
+    pub list: Document,
+    /// The file and line of what took its place.
+    pub by: String,
 }
 
 impl Values {
@@ -70,15 +76,7 @@ impl Values {
 
     fn replace(&mut self, field: String, list: Document) {
         let by = format!("{}:{}", list.file, list.line());
-        for probe in self.lists.insert(field.clone(), list).iter().flat_map(Document::items) {
-            let fate = format!(
-                "its probe at {}:{} is dropped, because {by} replaces `{field}`",
-                probe.file,
-                probe.line()
-            );
-            self.dropped
-                .extend(probe.value["condition"].as_str().map(|condition| (condition.to_owned(), fate)));
-        }
+        self.replaced.extend(self.lists.insert(field.clone(), list).map(|list| Replaced { field, list, by }));
     }
 }
 
