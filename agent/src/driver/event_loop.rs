@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agent_core::{Core, Input};
-use plumbing::{Shutdown, server::Query};
+use plumbing::{Shutdown, server::Query, until_next_beat};
 use tokio::{signal::unix::Signal, sync::mpsc, time::sleep};
 use tracing::info;
 
@@ -12,9 +12,6 @@ use crate::{
     probes::Prober,
     report::{Introspection, Reporter, Systemd},
 };
-
-/// Bounds how late a jump of the clock is noticed.
-const LONGEST_NAP: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub core: Core,
@@ -32,7 +29,8 @@ impl Agent {
         loop {
             self.act();
             let deadlines = self.core.next_deadline().into_iter().chain(self.systemd.deadlines());
-            let nap = deadlines.map(|at| self.clock.until(at)).fold(LONGEST_NAP, Duration::min);
+            // The beat bounds how late a jump of the clock is noticed.
+            let nap = deadlines.map(|at| self.clock.until(at)).fold(until_next_beat(), Duration::min);
             tokio::select! {
                 () = shutdown.requested() => break,
                 input = self.link.next() => self.take(input),

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::info;
 
 use self::credentials::{Files, Source};
-use crate::{Failure, FailureKind, FailureLog};
+use crate::{Failure, FailureKind, FailureLog, until_next_beat};
 
 const POLL: Duration = Duration::from_secs(5);
 const POLL_UNTIL_LOADED: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Connector {
             if (self.is_refused && is_old) || self.files.as_ref().is_none_or(Files::have_changed) {
                 (self.files, self.loading) = (None, Some(self.source.clone().load().boxed()));
             }
-            self.wake_at = Instant::now() + if self.loading.is_some() { OVERDUE } else { POLL };
+            self.wake_at = Instant::now() + if self.loading.is_some() { OVERDUE } else { until_next_beat() };
         };
         let Ok(loaded) = timeout_at(self.wake_at, loading).await else {
             self.wake_at = Instant::now() + OVERDUE;
