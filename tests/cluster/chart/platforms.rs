@@ -22,6 +22,17 @@ async fn placements(cluster: &Cluster) -> Vec<String> {
     places
 }
 
+/// As a kubelet does. Until then, a deleted pod keeps its host port.
+async fn finish_deletions(cluster: &Cluster) {
+    let list = cluster.rest().get(PODS).await.unwrap();
+    for pod in list["items"].as_array().unwrap().iter().map(|pod| &pod["metadata"]) {
+        if !pod["deletionTimestamp"].is_null() {
+            let path = format!("{PODS}/{}?gracePeriodSeconds=0", pod["name"].as_str().unwrap());
+            let _may_be_gone = cluster.rest().delete(&path).await;
+        }
+    }
+}
+
 async fn doctor_says(cluster: &Cluster, phrases: &[&str]) {
     let look = async || cluster.plugin(["doctor"]).await.stdout;
     eventually(&format!("{phrases:?}"), look, |said| phrases.iter().all(|phrase| said.contains(phrase)))
@@ -63,8 +74,13 @@ async fn where_critical_pods_need_a_quota_they_start_on_real_nodes_only_and_doct
 
     let not_b = json!({"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["b"]}]});
     let own = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [not_b]}}}});
+    // The quota comes before the new templates, and pods of the old ones can start in between.
     cluster.install_chart(&json!({"agent": own, "shim": own})).await;
-    eventually_eq("the pods", async || placements(&cluster).await, ["agent@real", "shim@real"]).await;
+    let look = async || {
+        finish_deletions(&cluster).await;
+        placements(&cluster).await
+    };
+    eventually_eq("the pods", look, ["agent@real", "shim@real"]).await;
     cluster.create_rule(rule("all", "example.com/A", json!({}))).await;
     let unfit = "can run no agent: aci (virtual), fargate (Fargate), other (outside agent.nodeSelector or agent.affinity)";
     doctor_says(&cluster, &["ok    agent-pods", unfit, "no live agent on real, so"]).await;
