@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use api_access::DEADLINE;
 use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
@@ -17,8 +16,10 @@ use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{basic_credentials, heard};
 
-/// A silent connection is given up within this plus [`DEADLINE`].
+/// A silent connection is given up within this plus [`LINE_DEADLINE`].
 pub const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// For what waits in no queue of the API server, such as a handshake or a ping.
+pub const LINE_DEADLINE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One type for every kind of proxy. With one for each, every node would hold four HTTP clients in memory.
@@ -33,7 +34,7 @@ pub fn dialler(config: &Config) -> Result<Dialler, BoxError> {
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     // For a load balancer that only offers HTTP/1.1, which has no pings.
     tcp.set_keepalive(Some(PING_INTERVAL));
-    tcp.set_keepalive_interval(Some(DEADLINE));
+    tcp.set_keepalive_interval(Some(LINE_DEADLINE));
     tcp.set_keepalive_retries(Some(2));
     let tcp = ServiceExt::<Uri>::map_response(tcp, heard::Stream::wrap);
 

@@ -38,7 +38,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::{
     Failure, FailureKind,
-    dial::{Dialler, PING_INTERVAL, dialler},
+    dial::{Dialler, LINE_DEADLINE, PING_INTERVAL, dialler},
     heard::Heard,
 };
 
@@ -46,7 +46,7 @@ use crate::{
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// HTTP/1.1 has no pings, so there the server is asked to end each watch this soon. One that stays silent
-/// for [`DEADLINE`] longer has stalled.
+/// for [`LINE_DEADLINE`] longer has stalled.
 const HTTP1_WATCH: Duration = Duration::from_secs(30);
 
 pub(crate) type Reply = UnsyncBoxBody<Bytes, BoxError>;
@@ -107,7 +107,7 @@ impl Line {
             .timer(TokioTimer::new())
             .pool_idle_timeout(None)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .http2_keep_alive_timeout(DEADLINE)
+            .http2_keep_alive_timeout(LINE_DEADLINE)
             .http2_keep_alive_while_idle(true)
             .build(connector)
     }
@@ -122,7 +122,8 @@ impl Line {
         let turn = timeout(LONGEST_TURN, self.dialling.lock()).await;
         let mut connection = capture_connection(&mut request);
         let mut response = self.pool.read().unwrap_or_else(PoisonError::into_inner).request(request);
-        let connected = timeout(DEADLINE, async { drop(connection.wait_for_connection_metadata().await) });
+        let connected =
+            timeout(LINE_DEADLINE, async { drop(connection.wait_for_connection_metadata().await) });
         let early = tokio::select! {
             biased;
             early = &mut response => Some(early),
@@ -186,7 +187,9 @@ async fn send(
     let heard =
         response.extensions().get::<Heard>().filter(|_| response.version() == Version::HTTP_2).cloned();
     let explain = move |error: hyper::Error| match &heard {
-        Some(heard) if heard.ago() > PING_INTERVAL + DEADLINE / 2 => BoxError::from(Failure::timed_out()),
+        Some(heard) if heard.ago() > PING_INTERVAL + LINE_DEADLINE / 2 => {
+            BoxError::from(Failure::timed_out())
+        }
         _ => error.into(),
     };
     let response = response.map(|body| body.map_err(explain).boxed_unsync());
@@ -206,7 +209,7 @@ fn with_short_timeout(watch: &Uri) -> Result<Uri, BoxError> {
 
 fn failing_if_stalled(watch: Reply, line: Arc<Line>) -> Reply {
     let frames = stream::try_unfold((watch, line), |(mut watch, line)| async move {
-        let Ok(frame) = timeout(HTTP1_WATCH + DEADLINE, watch.frame()).await else {
+        let Ok(frame) = timeout(HTTP1_WATCH + LINE_DEADLINE, watch.frame()).await else {
             // They have most likely stalled too, and each would cost a request its deadline.
             line.close_idle_connections();
             return Err(BoxError::from(Failure::new(FailureKind::TimedOut, "the watch has stalled")));
@@ -239,7 +242,7 @@ mod tests {
         let request = Request::get(format!("http://{}", listener.local_addr().unwrap()));
         let request = line.request(request.body(Body::empty()).unwrap());
         tokio::select! {
-            ended = timeout(DEADLINE, request) => panic!("it did not dial: {ended:?}"),
+            ended = timeout(LINE_DEADLINE, request) => panic!("it did not dial: {ended:?}"),
             accepted = listener.accept() => assert!(accepted.is_ok()),
         }
     }

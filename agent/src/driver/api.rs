@@ -17,7 +17,7 @@ use rules::{
     Change, CountedRule, NodeView, SlimNode,
     slots::{self, NODE_ANNOTATION, RULE_LABEL, Slot},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::json_patch;
@@ -52,7 +52,7 @@ impl Api {
             Reply::Slots(reply.map(|leases| leases.into_iter().filter_map(slot_of).collect()))
         };
         match wanted {
-            Request::ReadNode => node(on_node(self.nodes.clone().into_client(), self.read()).await),
+            Request::ReadNode => node(request(self.nodes.get(&self.node_name)).await),
             Request::WriteNode { before, write, guard: Guard::Revision } => {
                 // Strategic for the taints too: the API server applies that kind a little faster than a plain merge.
                 let patch = write.change.patch(&before);
@@ -98,7 +98,8 @@ impl Api {
         dependencies: &Dependencies,
     ) -> Result<SlimNode, Failure> {
         let changed = || Failure::new(FailureKind::Conflict, "what the write depends on has changed");
-        let json: Value = on_node(self.client.clone(), self.read()).await?;
+        let read = nodes().get(&self.node_name, &GetParams::default()).map_err(unusable)?;
+        let json: Value = request(self.client.request(read)).await?;
         if !dependencies.hold(before, &SlimNode::deserialize(&json).map_err(unusable)?.into()) {
             return Err(changed());
         }
@@ -116,11 +117,7 @@ impl Api {
         };
         let mut patch = patch.map_err(unusable)?;
         patch.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        on_node(self.nodes.clone().into_client(), Ok(patch)).await
-    }
-
-    fn read(&self) -> Result<http::Request<Vec<u8>>, Failure> {
-        nodes().get(&self.node_name, &GetParams::default()).map_err(unusable)
+        request(self.nodes.clone().into_client().request(patch)).await
     }
 
     fn lease(&self, rule_uid: String, index: u32, node_uid: String) -> Lease {
@@ -140,18 +137,6 @@ impl Api {
         let spec = LeaseSpec { holder_identity: Some(self.node_name.clone()), ..LeaseSpec::default() };
         Lease { metadata, spec: Some(spec) }
     }
-}
-
-/// A busy API server queues a request for a quarter of its `timeout`, and then answers 429. With this one that
-/// answer comes before our own deadline, so silence means that the server is away.
-async fn on_node<T: DeserializeOwned>(
-    client: Client,
-    call: Result<http::Request<Vec<u8>>, Failure>,
-) -> Result<T, Failure> {
-    let mut call = call?;
-    let (path, query) = (call.uri().path(), call.uri().query().unwrap_or_default());
-    *call.uri_mut() = format!("{path}?timeout=30s&{query}").parse().map_err(unusable)?;
-    request(client.request(call)).await
 }
 
 fn nodes() -> kube::core::Request {

@@ -7,8 +7,9 @@ use rustls::CertificateError;
 
 use crate::{Failure, FailureKind};
 
-/// The longest that a request may take.
-pub const DEADLINE: Duration = Duration::from_secs(10);
+/// The longest that a request may take. A busy API server queues one for up to 15 s before it answers 429, and that
+/// wait must not pass for silence.
+pub const DEADLINE: Duration = Duration::from_secs(20);
 
 /// Gives a request its deadline.
 pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {

@@ -1,5 +1,7 @@
 //! API Priority and Fairness: agents queue apart from everyone else, and being turned away is no outage.
 
+use std::time::Duration;
+
 use harness::{Cluster, Identity, eventually_eq};
 use serde_json::json;
 
@@ -51,6 +53,24 @@ async fn after_a_storm_of_429s_that_outlasts_an_outage_it_holds_without_settling
     scene.report("False").await;
     proxy.spoiled(4, Seen::writes_taints).await;
     proxy.heal();
+    scene.held().await;
+    scene.journal_is(&agent, ["hold ConditionsUnmet"]).await;
+}
+
+#[tokio::test]
+async fn a_watch_or_a_write_that_waits_as_long_as_a_queue_allows_starts_no_settling() {
+    let scene = Scene::new().await;
+    scene.report("True").await;
+    scene.add_rule(json!({})).await;
+    let proxy = scene.proxy().await;
+    let launch = scene.launch().identity(proxy.identity.clone());
+    let agent = launch.args(["--outage", "4s", "--settle", "1h"]).start().await;
+    let is_queued = |seen: &Seen| seen.is_watch && seen.is_on("nodes") || seen.writes_taints();
+    proxy.inject(Fault::Slow(Duration::from_secs(15)), is_queued);
+    proxy.end_watches();
+    proxy.spoiled(1, is_queued).await;
+
+    scene.report("False").await;
     scene.held().await;
     scene.journal_is(&agent, ["hold ConditionsUnmet"]).await;
 }

@@ -13,7 +13,7 @@ use crate::{
     world::{Happening, Process, World},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Watch {
