@@ -26,6 +26,8 @@ const SUPPRESSED: &str = "a596d6fe7bfa4994828e72309e95d61e";
 /// Lines that journald stored at one instant get the positions after it.
 const POSITIONS_PER_MICROSECOND: u64 = 1024;
 const RETRY: Duration = Duration::from_secs(5);
+/// Less than journalctl needs to fill a pipe.
+const PAUSE_IN_THE_PAST: Duration = Duration::from_millis(1);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -171,7 +173,8 @@ impl Reader {
         alternatives.iter_mut().for_each(|matches| matches.push(journalctl.boot_match.clone()));
         arguments.extend(alternatives.join(&"+".to_owned()));
         let mut audience = self.audience.clone();
-        let pump = move |output| (audience.take_all(output), audience);
+        let pause = if flag.is_some() { Duration::ZERO } else { PAUSE_IN_THE_PAST };
+        let pump = move |pipe| (audience.take_all(Batched { pipe, pause }), audience);
         let ((pumped, audience), exit) = self.call(journalctl, &arguments, pump).await?;
         self.audience = audience;
         exit.and(pumped.map_err(|error| failed(&cause(&error))))
@@ -207,6 +210,22 @@ impl Reader {
     }
 }
 
+/// journalctl flushes every entry, and waking a reader for each would slow both down.
+struct Batched {
+    pipe: PipeReader,
+    pause: Duration,
+}
+
+impl Read for Batched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.pipe.read(buffer)?;
+        if count < buffer.len() {
+            std::thread::sleep(self.pause);
+        }
+        Ok(count)
+    }
+}
+
 fn failed(why: &str) -> Problem {
     Problem::unknown("NoJournal", format!("journalctl failed: {why}"))
 }
@@ -216,7 +235,7 @@ impl Audience {
         self.listeners.iter().filter_map(Weak::upgrade).for_each(|listener| tell(&*listener));
     }
 
-    fn take_all(&mut self, output: PipeReader) -> io::Result<()> {
+    fn take_all(&mut self, output: impl Read) -> io::Result<()> {
         let mut output = BufReader::new(output);
         while let Some(entry) = Entry::read(&mut output)? {
             if self.take(&entry).is_none() || entry.is_cut {
