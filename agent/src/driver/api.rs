@@ -109,7 +109,9 @@ impl Api {
     }
 
     async fn patch(&self, change: &Change, kind: &'static str, body: Value) -> Result<SlimNode, Failure> {
-        let params = PatchParams { field_manager: Some(PROGRAM.to_owned()), ..PatchParams::default() };
+        // Looking for unknown fields costs the API server a pass over the whole Node, for warnings that nobody reads.
+        let params = PatchParams { field_manager: Some(PROGRAM.to_owned()), ..PatchParams::default() }
+            .validation_ignore();
         let (name, body) = (&self.node_name, Patch::Merge(body));
         let patch = match change {
             Change::Conditions(..) => nodes().patch_subresource("status", name, &params, &body),
