@@ -21,6 +21,7 @@ mod own_condition;
 mod own_node;
 mod retries;
 mod rule_cache;
+mod rule_turn;
 mod timers;
 mod writer;
 

@@ -21,6 +21,8 @@ pub struct Config {
     pub outage: Duration,
     /// How long after an outage no taint is added.
     pub settle: Duration,
+    /// The time over which the agents of a fleet fetch a rule that has changed.
+    pub rule_spread: Duration,
     /// Write nothing.
     pub observe: bool,
     /// Why the agent cannot run. It then only discards the last boot's passes, and holds the node for them.

@@ -49,6 +49,9 @@ pub struct Args {
     /// How long after an outage no taint is added
     #[arg(long, env = "NODE_READINESS_SETTLE", value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     pub settle: Duration,
+    /// The longest wait before reading a rule that has changed, so that a fleet does not ask all at once
+    #[arg(long, env = "NODE_READINESS_RULE_SPREAD", value_name = "DURATION", default_value = "2s", value_parser = duration::parse)]
+    pub rule_spread: Duration,
     #[command(flatten)]
     pub logging: plumbing::logging::Args,
 }

@@ -93,6 +93,7 @@ fn configure(args: &Args, systemd: &Systemd) -> Result<(Config, Link), StartErro
         heartbeat: args.heartbeat,
         outage: args.outage,
         settle: args.settle,
+        rule_spread: args.rule_spread,
         observe: args.observe,
         start_error: None,
         seed: fastrand::u64(..),

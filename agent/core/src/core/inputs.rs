@@ -15,6 +15,7 @@ use crate::{
 impl Core {
     pub(super) fn take(&mut self, input: Input, now: Moment) {
         let now = now.uptime;
+        self.rule_turn.note(&input, &self.state.verdicts);
         match input {
             Input::Connected { certificate_expiry } => {
                 self.state.certificate_expiry = certificate_expiry;
@@ -35,7 +36,12 @@ impl Core {
             }
             Input::Rules(event) => {
                 self.note_watch(Work::WatchRules, &event, now);
+                let was_at_rest = self.rules.is_current() && !self.schedule.is_outdated;
+                let is_change = matches!(event, Event::Apply(..));
                 self.rules.take_event(event);
+                if is_change && was_at_rest && !self.rules.is_current() {
+                    self.rule_turn.queue_up(self.schedule.wake_at, now);
+                }
             }
             Input::Slots(event) => {
                 self.note_watch(Work::WatchSlots, &event, now);

@@ -17,6 +17,7 @@ use crate::{
     own_node::OwnNode,
     retries::Retries,
     rule_cache::RuleCache,
+    rule_turn::RuleTurn,
     timers::{self, Timers},
     writer::Writer,
 };
@@ -29,6 +30,7 @@ pub struct Core {
     state: AgentState,
     node: OwnNode,
     rules: RuleCache,
+    rule_turn: RuleTurn,
     contact: Contact,
     timers: Timers,
     writer: Writer,
@@ -70,6 +72,7 @@ impl Core {
             started_at: now,
             node: OwnNode::default(),
             rules: RuleCache::default(),
+            rule_turn: RuleTurn::new(config.rule_spread.mul_f64(retries.rng.f64())),
             contact: Contact::new(config.outage, now.uptime),
             timers: Timers::new(now.uptime),
             writer: Writer::default(),

@@ -12,6 +12,10 @@ use crate::{
 impl Core {
     pub(super) fn plan(&mut self, now: Moment) {
         self.refresh_state(now);
+        if now.uptime < self.rule_turn.comes_at {
+            self.schedule.wake_at = Some(self.rule_turn.comes_at);
+            return;
+        }
         let fetches = self.rules.fetches(&mut self.retries, now.uptime);
         self.requests.extend(fetches.into_iter().map(Request::ReadRule));
 

@@ -36,6 +36,7 @@ fn config() -> Config {
         heartbeat: Duration::from_secs(300),
         outage: Duration::from_secs(10),
         settle: Duration::from_secs(30),
+        rule_spread: Duration::ZERO,
         observe: false,
         start_error: None,
         seed: 1,
@@ -751,4 +752,55 @@ fn a_failure_waits_with_its_hold_for_a_rule_that_is_being_fetched_unless_that_fa
         }
         assert_eq!(script.grant(), expected);
     }
+}
+
+/// An agent at rest that has just heard of a change to its rule.
+fn awaiting_its_turn(seed: u64, changes: Value, before: impl FnOnce(&mut Script)) -> Script {
+    let mut script =
+        Script::starting(Config { rule_spread: Duration::from_secs(2), seed, ..config() }, changes);
+    assert!(script.grant().starts_with(&["rule"]), "what is listed is fetched at once");
+    before(&mut script);
+    script.tell(Input::Rules(Event::Apply("r".into(), Listing { generation: 2, ..script.listing() })));
+    script
+}
+
+#[test]
+fn a_fleet_fetches_a_changed_rule_evenly_over_the_spread() {
+    let mut by_half_second = [0; 4];
+    for seed in 0..400 {
+        let mut script = awaiting_its_turn(seed, json!({}), |_| {});
+        by_half_second[(script.wait(9.0) * 2.0) as usize] += 1;
+        assert_eq!(script.grant(), ["rule"]);
+    }
+    assert!(by_half_second.iter().all(|count| (70..130).contains(count)), "{by_half_second:?}");
+}
+
+#[test]
+fn further_changes_and_old_verdicts_leave_an_agents_turn_where_it_is() {
+    let turn = awaiting_its_turn(1, json!({}), |_| {}).wait(9.0);
+    let mut script = awaiting_its_turn(1, json!({}), |_| {});
+    let first_half = script.wait(turn / 2.0);
+    script.tell(Input::Rules(Event::Apply("other".into(), script.listing())));
+    script.probe(Status::True);
+    assert!(script.open.is_empty());
+    assert!((first_half + script.wait(9.0) - turn).abs() < 1e-6);
+}
+
+#[test]
+fn waiting_for_a_turn_delays_no_other_decision() {
+    let mut failing = awaiting_its_turn(1, json!({}), |_| {});
+    failing.probe(Status::False);
+    assert_eq!(failing.grant(), ["rule", "taints", "conditions"]);
+
+    let mut edited = awaiting_its_turn(1, json!({}), |_| {});
+    edited.see(|node| node.unschedulable = true);
+    assert_eq!(edited.grant(), ["rule"]);
+
+    let mut timed = awaiting_its_turn(1, json!({"holdAfter": "10s"}), |script| {
+        script.probe(Status::False);
+        script.grant();
+        script.wait(9.999);
+    });
+    assert!(timed.wait(9.0) < 0.002);
+    assert_eq!(timed.grant(), ["rule", "taints"]);
 }

@@ -130,6 +130,7 @@ impl World {
             heartbeat: HEARTBEAT,
             outage: OUTAGE,
             settle: SETTLE,
+            rule_spread: Duration::from_secs(2),
             observe: false,
             start_error: is_broken.then(|| "a broken probe file".into()),
             seed: self.rng.u64(..),
