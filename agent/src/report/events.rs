@@ -19,7 +19,7 @@ const QUEUE: usize = 128;
 /// When a whole fleet moves at once, its Events would compete with the taints still to be written. So an Event
 /// waits this many times as long as its write took: a second if that was 5 ms, and the longest on a busy API server.
 const DEFERENCE: u32 = 200;
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const LONGEST_WAIT: Duration = Duration::from_secs(16);
 
 pub struct Events(mpsc::Sender<(Client, Value, Instant)>);
 

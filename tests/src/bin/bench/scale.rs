@@ -47,7 +47,7 @@ impl Scale {
         warming_writes: 4000,
         starts: 5,
         calm: Duration::from_secs(2),
-        event_lag: Duration::from_secs(11),
+        event_lag: Duration::from_secs(21),
         rest: Duration::from_secs(30),
         heartbeat: Duration::from_secs(300),
         steady: Duration::from_secs(340),
