@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use client_state::Event;
-use rules::Verdicts;
+use rules::{AGENT_READY, AgentState};
 
-use crate::Input;
+use crate::{Input, Listing};
 
 pub struct RuleTurn {
     /// This agent's place in [`crate::Config::rule_spread`].
@@ -27,14 +27,23 @@ impl RuleTurn {
     }
 
     /// For the same reason, any other news ends it.
-    pub fn note(&mut self, input: &Input, known: &Verdicts) {
+    pub fn note(&mut self, input: &Input, state: &AgentState, last_config_error: &Option<String>) {
         let is_news = match input {
-            Input::Rules(Event::Apply(..)) => false,
-            Input::Verdicts { verdicts, .. } => verdicts.iter().any(|(name, it)| known.get(name) != Some(it)),
+            Input::Rules(event) => !is_edit(event),
+            Input::Verdicts { verdicts, config_error, .. } => {
+                let known =
+                    state.verdicts.iter().filter(|(name, _)| *name != AGENT_READY && state.probes(name));
+                known.ne(verdicts) || config_error != last_config_error
+            }
             _ => true,
         };
         if is_news {
             self.comes_at = Duration::ZERO;
         }
     }
+}
+
+/// A deletion that waits for a finalizer looks like one too, but may be how somebody ends an outage.
+pub fn is_edit(event: &Event<Listing>) -> bool {
+    matches!(event, Event::Apply(_, listing) if !listing.terminating)
 }

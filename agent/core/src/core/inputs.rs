@@ -9,13 +9,14 @@ use super::Core;
 use crate::{
     Input, Reply, Report, RuleQuery, Work,
     contact::UNNOTICED,
+    rule_turn,
     writer::{Conflict, Sent},
 };
 
 impl Core {
     pub(super) fn take(&mut self, input: Input, now: Moment) {
         let now = now.uptime;
-        self.rule_turn.note(&input, &self.state.verdicts);
+        self.rule_turn.note(&input, &self.state, &self.config_error);
         match input {
             Input::Connected { certificate_expiry } => {
                 self.state.certificate_expiry = certificate_expiry;
@@ -37,9 +38,9 @@ impl Core {
             Input::Rules(event) => {
                 self.note_watch(Work::WatchRules, &event, now);
                 let was_at_rest = self.rules.is_current() && !self.schedule.is_outdated;
-                let is_change = matches!(event, Event::Apply(..));
+                let is_edit = rule_turn::is_edit(&event);
                 self.rules.take_event(event);
-                if is_change && was_at_rest && !self.rules.is_current() {
+                if is_edit && was_at_rest && !self.rules.is_current() {
                     self.rule_turn.queue_up(self.schedule.wake_at, now);
                 }
             }

@@ -796,6 +796,23 @@ fn waiting_for_a_turn_delays_no_other_decision() {
     edited.see(|node| node.unschedulable = true);
     assert_eq!(edited.grant(), ["rule"]);
 
+    for (keeps_the_probe, config_error) in [(false, None), (true, Some("line 3".into()))] {
+        let mut script = awaiting_its_turn(1, json!({}), |_| {});
+        let verdicts =
+            script.core.state.verdicts.clone().into_iter().filter(|(name, _)| keeps_the_probe && name == "C");
+        script.tell(Input::Verdicts {
+            verdicts: verdicts.collect(),
+            bookmarks: Bookmarks::new(),
+            config_error,
+        });
+        assert_eq!(script.grant_one(), Some("rule"));
+    }
+
+    let mut deleted = awaiting_its_turn(1, json!({}), |_| {});
+    let last = Listing { generation: 3, terminating: true, ..deleted.listing() };
+    deleted.tell(Input::Rules(Event::Apply("r".into(), last)));
+    assert_eq!(deleted.grant_one(), Some("rule"));
+
     let mut timed = awaiting_its_turn(1, json!({"holdAfter": "10s"}), |script| {
         script.probe(Status::False);
         script.grant();
