@@ -53,20 +53,20 @@ pub async fn busy(stage: &Stage, report: &mut Report) -> Result<()> {
         fenced_floors.push(bench.write_both(&mut as_agent, &fenced, passes).await?);
         let start = Instant::now();
         if passes { fs::write(&file, "") } else { fs::remove_file(&file) }?;
-        let took = bench.moved(start, &probed, passes).await?;
-        file_reactions.extend(passes.then_some(took));
+        file_reactions.push(bench.moved(start, &probed, passes).await?);
         let start = Instant::now();
         log.write_all(if passes { b"good\n" } else { b"bad\n" })?;
         line_reactions.push(bench.moved(start, &logged, passes).await?);
     }
-    let (floor, reaction, file_reaction) = (median(floors), median(reactions), median(file_reactions));
-    report.note("One node: the floor", floor, "ms");
+    let releases = |samples: &[f64]| Vec::from_iter(samples.iter().copied().step_by(2));
+    let file_releases = releases(&file_reactions);
+    report.note("One node: the floor", median(floors.clone()), "ms");
     report.note("One node: the floor's writes through RBAC and the fence", median(fenced_floors), "ms");
-    report.note("Condition to taint", reaction, "ms");
-    report.judge("Condition to taint, over the floor", reaction / floor, "×", 1.2);
-    report.note("File to release", file_reaction, "ms");
-    report.judge("File to release, over the floor", file_reaction / floor, "×", 1.5);
-    report.judge("Line in a log to taint, over the floor", median(line_reactions) / floor, "×", 1.5);
+    report.note("Condition to taint", median(reactions.clone()), "ms");
+    report.judge("Condition to taint, over the floor", ratio(&reactions, &floors), "×", 1.2);
+    report.note("File to release", median(file_releases.clone()), "ms");
+    report.judge("File to release, over the floor", ratio(&file_releases, &releases(&floors)), "×", 1.5);
+    report.judge("Line in a log to taint, over the floor", ratio(&line_reactions, &floors), "×", 1.5);
 
     eprintln!("Starting {} agents, one at a time ...", stage.scale.agents);
     fs::write(&file, "")?;
@@ -102,11 +102,16 @@ pub async fn idle(stage: &Stage, report: &mut Report) -> Result<()> {
         floors.push(bench.write_both(&mut admin, twin, true).await?);
         reactions.push(bench.report(&mut admin, node, true).await?);
     }
-    let (floor, reaction) = (median(floors), median(reactions));
-    report.note("After idling: the floor", floor, "ms");
-    report.note("After idling: condition to taint", reaction, "ms");
-    report.judge("After idling: condition to taint, over the floor", reaction / floor, "×", 1.3);
+    report.note("After idling: the floor", median(floors.clone()), "ms");
+    report.note("After idling: condition to taint", median(reactions.clone()), "ms");
+    report.judge("After idling: condition to taint, over the floor", ratio(&reactions, &floors), "×", 1.3);
     Ok(())
+}
+
+/// Each sample over the floor that was taken beside it. A shared machine changes its speed between two pairs, which
+/// makes the ratio of the two medians twice as noisy.
+fn ratio(samples: &[f64], floors: &[f64]) -> f64 {
+    median(samples.iter().zip(floors).map(|(sample, floor)| sample / floor))
 }
 
 /// One rule, and a watch. Every time is in milliseconds.
