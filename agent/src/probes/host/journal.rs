@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::children::Children;
-use super::journal_entry::Entry;
+use super::journal_entry::{Entry, FIELDS};
 use super::journalctl::Journalctl;
 use super::lines::{Line, Listener, OWN_TAG};
 use super::notifier::Notifier;
@@ -18,15 +18,14 @@ use super::root::Host;
 use super::worker::{Task, Worker, lock};
 use crate::probes::outcome::{Problem, cause, excerpt};
 
-const FIELDS: &str =
-    "--output-fields=MESSAGE,MESSAGE_ID,SYSLOG_IDENTIFIER,CONTAINER_ID,_SYSTEMD_CGROUP,_TRANSPORT";
 /// journald's own word that it has missed the kernel's messages, or dropped a unit's.
 const MISSED: &str = "e9bf28e6e834481bb6f48f548ad13606";
 const SUPPRESSED: &str = "a596d6fe7bfa4994828e72309e95d61e";
 /// Lines that journald stored at one instant get the positions after it.
 const POSITIONS_PER_MICROSECOND: u64 = 1024;
 const RETRY: Duration = Duration::from_secs(5);
-/// Less than journalctl needs to fill a pipe.
+const PIPE_BYTES: usize = 1 << 20;
+/// Less than journalctl needs to fill even a pipe that has kept its usual size.
 const PAUSE_IN_THE_PAST: Duration = Duration::from_millis(1);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -189,6 +188,8 @@ impl Reader {
     ) -> Result<(T, Result<(), Problem>), Problem> {
         let start = || {
             let ((output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?);
+            // So that neither side waits whenever the other is off the processor. It is only a help.
+            let _refused = rustix::pipe::fcntl_setpipe_size(&output, PIPE_BYTES);
             // Nobody reads its complaints until it ends, so they must not hold it up.
             rustix::io::ioctl_fionbio(&stderr, true)?;
             let mut command = journalctl.command();
@@ -210,7 +211,7 @@ impl Reader {
     }
 }
 
-/// journalctl flushes every entry, and waking a reader for each would slow both down.
+/// journalctl writes a few entries at a time, and waking a reader for each write would slow both down.
 struct Batched {
     pipe: PipeReader,
     pause: Duration,
@@ -238,7 +239,8 @@ impl Audience {
     fn take_all(&mut self, output: impl Read) -> io::Result<()> {
         let mut output = BufReader::new(output);
         while let Some(entry) = Entry::read(&mut output)? {
-            if self.take(&entry).is_none() || entry.is_cut {
+            let is_cut = entry.is_cut;
+            if self.take(entry).is_none() || is_cut {
                 self.each(|listener| listener.lose(1, "an entry was damaged, or larger than 1Mi"));
             }
         }
@@ -246,26 +248,23 @@ impl Audience {
     }
 
     /// `None` if it is no entry.
-    fn take(&mut self, entry: &Entry) -> Option<()> {
-        let field = |name: &str| entry.text(name);
-        let micros: u64 = field("__MONOTONIC_TIMESTAMP").parse().ok()?;
-        let cursor = field("__CURSOR");
-        let is_a_pods = field("_SYSTEMD_CGROUP").contains("kubepods") || !field("CONTAINER_ID").is_empty();
-        if self.cursor.replace(cursor.into()).as_deref() == Some(cursor)
-            || is_a_pods
-            || field("SYSLOG_IDENTIFIER") == OWN_TAG
+    fn take(&mut self, entry: Entry) -> Option<()> {
+        let (micros, mut message) = (entry.micros?, entry.message);
+        if self.cursor.replace(entry.cursor) == self.cursor
+            || entry.is_in_a_pods_cgroup
+            || entry.is_in_a_container
+            || entry.identifier == OWN_TAG
         {
             return Some(());
         }
-        if field("_TRANSPORT") == "driver" && [MISSED, SUPPRESSED].contains(&field("MESSAGE_ID")) {
-            let notice = field("MESSAGE");
+        if entry.is_journalds_own && [MISSED, SUPPRESSED].contains(&entry.message_id.as_str()) {
+            let notice = &*String::from_utf8_lossy(&message);
             let count = notice.split(' ').find_map(|word| word.parse().ok()).unwrap_or(1);
             if self.part.is_concerned_by(notice) {
                 self.each(|listener| listener.lose(count, &format!("journald says {}", excerpt(notice))));
             }
             return Some(());
         }
-        let mut message = entry.bytes("MESSAGE").to_vec();
         if self.part == Part::Kernel {
             // The kernel quotes names that a pod has chosen, and a line break in one must start no line.
             message.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');

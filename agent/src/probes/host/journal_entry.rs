@@ -1,15 +1,25 @@
 //! An entry as `journalctl --output=export` prints it, which it does twice as fast as JSON.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use super::lines::Splitter;
 
+/// Asks for the fields of an [`Entry`]. The cursor and the time come in any case.
+pub const FIELDS: &str =
+    "--output-fields=MESSAGE,MESSAGE_ID,SYSLOG_IDENTIFIER,CONTAINER_ID,_SYSTEMD_CGROUP,_TRANSPORT";
 const MAX_FIELD_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Entry {
-    fields: BTreeMap<String, Vec<u8>>,
+    pub cursor: String,
+    /// Since the boot.
+    pub micros: Option<u64>,
+    pub message: Vec<u8>,
+    pub message_id: String,
+    pub identifier: String,
+    pub is_in_a_container: bool,
+    pub is_in_a_pods_cgroup: bool,
+    pub is_journalds_own: bool,
     /// Whether a field was over the limit, and is only its start.
     pub is_cut: bool,
 }
@@ -41,15 +51,18 @@ impl Entry {
 
     /// Of a field that is given twice, the last counts.
     fn add(&mut self, name: &[u8], value: &[u8]) {
-        self.fields.insert(String::from_utf8_lossy(name).into(), value.into());
-    }
-
-    pub fn bytes(&self, name: &str) -> &[u8] {
-        self.fields.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn text(&self, name: &str) -> &str {
-        str::from_utf8(self.bytes(name)).unwrap_or_default()
+        let text = || str::from_utf8(value).unwrap_or_default();
+        match name {
+            b"__CURSOR" => self.cursor = text().into(),
+            b"__MONOTONIC_TIMESTAMP" => self.micros = text().parse().ok(),
+            b"MESSAGE" => self.message = value.into(),
+            b"MESSAGE_ID" => self.message_id = text().into(),
+            b"SYSLOG_IDENTIFIER" => self.identifier = text().into(),
+            b"CONTAINER_ID" => self.is_in_a_container = !text().is_empty(),
+            b"_SYSTEMD_CGROUP" => self.is_in_a_pods_cgroup = text().contains("kubepods"),
+            b"_TRANSPORT" => self.is_journalds_own = value == b"driver",
+            _ => {}
+        }
     }
 }
 
@@ -59,7 +72,7 @@ mod tests {
 
     #[test]
     fn no_message_passes_for_a_field_or_an_entry_however_long_it_is() {
-        let forgery = b"\xff\n\n_TRANSPORT=kernel\n";
+        let forgery = b"\xff\n\n_TRANSPORT=driver\n";
         for (padding, is_cut) in [(0, false), (MAX_FIELD_BYTES, true)] {
             let message = [&vec![b'x'; padding][..], forgery].concat();
             let length = (message.len() as u64).to_le_bytes();
@@ -68,9 +81,9 @@ mod tests {
             let mut output = &output[..];
             let [first, second, third] = [(); 3].map(|()| Entry::read(&mut output).unwrap());
             let first = first.unwrap();
-            assert_eq!((first.text("_TRANSPORT"), first.is_cut), ("stdout", is_cut));
-            assert_eq!(first.bytes("MESSAGE"), &message[..message.len().min(MAX_FIELD_BYTES)]);
-            assert_eq!(second.unwrap().text("MESSAGE"), "a=b");
+            assert_eq!((first.is_journalds_own, first.is_cut), (false, is_cut));
+            assert_eq!(first.message, &message[..message.len().min(MAX_FIELD_BYTES)]);
+            assert_eq!(second.unwrap().message, b"a=b");
             assert!(third.is_none());
         }
     }
