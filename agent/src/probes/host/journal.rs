@@ -172,8 +172,10 @@ impl Reader {
         alternatives.iter_mut().for_each(|matches| matches.push(journalctl.boot_match.clone()));
         arguments.extend(alternatives.join(&"+".to_owned()));
         let mut audience = self.audience.clone();
-        let pause = if flag.is_some() { Duration::ZERO } else { PAUSE_IN_THE_PAST };
-        let pump = move |pipe| (audience.take_all(Batched { pipe, pause }), audience);
+        let is_past = flag.is_none();
+        let pump = move |pipe| {
+            (if is_past { audience.take_all(Batched::new(pipe)) } else { audience.take_all(pipe) }, audience)
+        };
         let ((pumped, audience), exit) = self.call(journalctl, &arguments, pump).await?;
         self.audience = audience;
         exit.and(pumped.map_err(|error| failed(&cause(&error))))
@@ -188,8 +190,6 @@ impl Reader {
     ) -> Result<(T, Result<(), Problem>), Problem> {
         let start = || {
             let ((output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?);
-            // So that neither side waits whenever the other is off the processor. It is only a help.
-            let _refused = rustix::pipe::fcntl_setpipe_size(&output, PIPE_BYTES);
             // Nobody reads its complaints until it ends, so they must not hold it up.
             rustix::io::ioctl_fionbio(&stderr, true)?;
             let mut command = journalctl.command();
@@ -212,16 +212,21 @@ impl Reader {
 }
 
 /// journalctl writes a few entries at a time, and waking a reader for each write would slow both down.
-struct Batched {
-    pipe: PipeReader,
-    pause: Duration,
+struct Batched(PipeReader);
+
+impl Batched {
+    /// A larger pipe is only a help. It counts against a limit that the host shares, so `--follow` gets none.
+    fn new(pipe: PipeReader) -> Self {
+        let _refused = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
+        Self(pipe)
+    }
 }
 
 impl Read for Batched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.pipe.read(buffer)?;
+        let count = self.0.read(buffer)?;
         if count < buffer.len() {
-            std::thread::sleep(self.pause);
+            std::thread::sleep(PAUSE_IN_THE_PAST);
         }
         Ok(count)
     }
@@ -250,7 +255,8 @@ impl Audience {
     /// `None` if it is no entry.
     fn take(&mut self, entry: Entry) -> Option<()> {
         let (micros, mut message) = (entry.micros?, entry.message);
-        if self.cursor.replace(entry.cursor) == self.cursor
+        let last_cursor = self.cursor.replace(entry.cursor);
+        if last_cursor == self.cursor
             || entry.is_in_a_pods_cgroup
             || entry.is_in_a_container
             || entry.identifier == OWN_TAG
@@ -275,5 +281,55 @@ impl Audience {
             self.each(|listener| listener.hear(&line));
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Notes(Mutex<Vec<String>>);
+
+    impl Listener for Notes {
+        fn hear(&self, line: &Line) {
+            lock(&self.0).push(format!("heard {}", line.text.escape_ascii()));
+        }
+
+        fn lose(&self, count: u64, _why: &str) {
+            lock(&self.0).push(format!("lost {count}"));
+        }
+
+        fn reach_end(&self, _reading: Result<(), Problem>) {}
+    }
+
+    fn notes_on(part: Part, entries: &[String]) -> Vec<String> {
+        let notes = Arc::<Notes>::default();
+        let listeners: Listeners = vec![Arc::<Notes>::downgrade(&notes)];
+        let entry = |(at, fields)| format!("__CURSOR={at}\n__MONOTONIC_TIMESTAMP={at}\n{fields}\n\n");
+        let output: String = entries.iter().enumerate().map(entry).collect();
+        Audience { part, listeners, cursor: None, position: 0 }.take_all(output.as_bytes()).unwrap();
+        lock(&notes.0).clone()
+    }
+
+    fn notice(transport: &str, id: &str, message: &str) -> String {
+        format!("_TRANSPORT={transport}\nMESSAGE_ID={id}\nMESSAGE={message}")
+    }
+
+    #[test]
+    fn only_journalds_word_on_this_unit_counts_as_lost_lines() {
+        let part = Part::Entries { unit: Some("kubelet.service".into()), identifier: None };
+        let entries = [
+            notice("driver", SUPPRESSED, "Suppressed 7 messages from kubelet.service"),
+            notice("driver", SUPPRESSED, "Suppressed 8 messages from cron.service"),
+            notice("journal", SUPPRESSED, "9 from kubelet.service"),
+        ];
+        assert_eq!(notes_on(part, &entries), ["lost 7", "heard 9 from kubelet.service"]);
+    }
+
+    #[test]
+    fn reading_goes_on_after_the_kernels_lines_were_missed() {
+        let entries = [notice("driver", MISSED, "Missed 12 kernel messages"), "MESSAGE=next".into()];
+        assert_eq!(notes_on(Part::Kernel, &entries), ["lost 12", "heard next"]);
     }
 }
