@@ -36,7 +36,7 @@ test-upgrade: build ## Upgrade a fleet from the release in OLD=dir (tests/fixtur
 	cargo test --workspace --locked --test upgrade -- $(ONLY)
 
 mutants: ## Mutate every sixth place in the rules and the core; SHARD=1/6 picks others
-	cargo mutants $(foreach crate,rules core,--package node-readiness-$(crate) --test-package node-readiness-$(crate)) \
+	cargo mutants $(foreach crate,rules agent-core,--package $(crate) --test-package $(crate)) \
 	  --shard $(SHARD) --sharding round-robin --timeout 180 --output "$(TARGET)"
 
 bench: ## Measure the release binaries (docs/performance.md); ONLY="fleet shim" picks measures
@@ -49,7 +49,7 @@ bench-tiny: build ## Show that the bench works, on the debug binaries
 
 lint: ## Check formatting, clippy, shell scripts, workflows and dependencies
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check agent/spec/src/kinds/*.rs # declared by a macro, so cargo fmt misses them
+	rustfmt --edition 2024 --check crates/probe-config/src/kinds/*.rs # declared by a macro, so cargo fmt misses them
 	cargo clippy --workspace --all-targets --locked --test nodes --test release --test upgrade --test vm -- --deny warnings
 	git grep -lE '^#!.*/(env )?(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck --external-sources
 	actionlint

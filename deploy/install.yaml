@@ -7,7 +7,7 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 # Source: node-readiness/crds/nodereadinessrules.yaml
-# Generated from rules/src/api by `make generate`.
+# Generated from crates/rules/src/api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

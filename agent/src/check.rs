@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use comfy_table::Table;
+use daemon::Shutdown;
 use futures_util::{StreamExt, stream};
-use plumbing::Shutdown;
-use probe_spec::for_node;
+use probe_config::for_node;
 use serde::Serialize;
 
 use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Outcome, Probe, Runner, Shared};

@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> ExitCode {
                 let _reader_has_left = std::io::stdout().write_all(text.as_bytes());
                 return ExitCode::SUCCESS;
             }
-            Err(error) => failures.push(format!("{address}: {}", plumbing::describe(error.as_ref()))),
+            Err(error) => failures.push(format!("{address}: {}", daemon::describe(error.as_ref()))),
         }
     }
     eprintln!(

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use probe_spec::values::Span;
+use probe_config::values::Span;
 use rules::duration::Human;
 use tokio::sync::watch;
 

@@ -40,12 +40,12 @@ struct Args {
     #[arg(value_parser = rules::duration::parse)]
     grace: Duration,
     #[command(flatten)]
-    logging: plumbing::logging::Args,
+    logging: daemon::logging::Args,
 }
 
 fn main() -> io::Result<ExitCode> {
     let args = Args::parse();
-    let _flush = plumbing::logging::start(&args.logging, PROGRAM, None);
+    let _flush = daemon::logging::start(&args.logging, PROGRAM, None);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(shim::run(args));
     // Dropping it would wait for a read or a name lookup that may never return.

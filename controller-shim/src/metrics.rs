@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use daemon::metrics::{Activity, Operation, RuleReading, Scrape, count, labels, unmet_conditions};
 use jiff::Timestamp;
-use plumbing::metrics::{Activity, Operation, RuleReading, Scrape, count, labels, unmet_conditions};
 use rules::{
-    AGENT_READY, AgentHealth, CONFIG_INVALID, NodeView, Outcome, Position, Rule, duration::between, judge,
-    survey, unclaimed_taints,
+    AGENT_READY, AgentHealth, CONFIG_INVALID, HoldState, NodeView, Outcome, Rule, duration::between, judge,
+    node_status, unclaimed_taints,
 };
 
 use crate::status::{Evaluation, Fault};
@@ -26,7 +26,8 @@ pub fn count_change(activity: &mut Activity, rule: &Rule, before: &NodeView, aft
     }
 
     let owns = after.annotations.ledger.held.contains_key(&rule.uid);
-    let held = || survey(rule, before, now).is_some_and(|standing| standing.position == Position::Held);
+    let held =
+        || node_status(rule, before, now).is_some_and(|standing| standing.hold_state == HoldState::Held);
     let (operation, cause) = match (before.has_taint(&taint), after.has_taint(&taint)) {
         (false, true) if owns => (Operation::ADD, Outcome::Unmet),
         (true, false) if !owns && held() => (Operation::REMOVE, Outcome::Met),

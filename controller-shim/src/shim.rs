@@ -3,11 +3,7 @@
 
 use std::{error::Error, mem::take, rc::Rc, time::Instant};
 
-use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use jiff::Timestamp;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
-use kube::{Api, Client, runtime::watcher::Config};
-use plumbing::{
+use daemon::{
     Backoff, Event, FailureKind, FailureLog, Mirror, Shutdown, Watch,
     client::Connector,
     metrics::Activity,
@@ -15,6 +11,10 @@ use plumbing::{
     server::{self, Answer, Route},
     watch,
 };
+use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use kube::{Api, Client, runtime::watcher::Config};
 use rules::{NodeView, Rule, SlimNode, api::TAINTS_CONFIG_MAP, slots::RULE_LABEL};
 use tokio::time::sleep_until;
 
@@ -24,7 +24,7 @@ use crate::{
     rule::{Tracked, WholeRule},
     slots::EscalationSlot,
     status::{Evaluation, Evaluations, evaluate},
-    writes::{Target, Writes},
+    writes::{Object, Writes},
 };
 
 /// A smaller page keeps the first list of a large fleet from setting the peak of memory.
@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let mut shutdown = Shutdown::listen()?;
     let mut connector = Connector::new(args.kubeconfig.clone(), PROGRAM)?;
     let mut queries = server::listen(args.listen).await?;
-    let mut registry = plumbing::metrics::registry();
+    let mut registry = daemon::metrics::registry();
     let (mut shim, mut activity) = (Shim::default(), Activity::register(&mut registry));
     let mut client: Option<Client> = None;
     let (mut nodes, mut rules, mut config_maps) = (Watch::silent(), Watch::silent(), Watch::silent());
@@ -98,7 +98,7 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
                 }
             }
             Some((target, landed)) = shim.writes.next() => {
-                if let Target::Status(name) = target {
+                if let Object::Status(name) = target {
                     paused_at = Instant::now();
                     shim.rules.items.entry(name).and_modify(|tracked| tracked.note_reply(landed));
                 }
@@ -176,7 +176,7 @@ impl Shim {
             // A rule that changed during the pass is left to the next one.
             if tracked.resource_version == seen.resource_version {
                 tracked.disagreeing = take(&mut evaluation.disagreeing);
-                if self.writes.is_due(&Target::Status(name.clone()), status != *tracked.stored)
+                if self.writes.is_due(&Object::Status(name.clone()), status != *tracked.stored)
                     && tracked.written_at.is_none_or(|at| at.elapsed() >= wait)
                 {
                     due.push((tracked.tried_at, name, status));

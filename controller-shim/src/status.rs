@@ -9,13 +9,13 @@ use std::{
 
 use jiff::Timestamp;
 use rules::{
-    AgentHealth, Forecast, Freeze, Judgement, NodeView, Position, Rule, Standing, Status, Tally,
+    AgentHealth, Forecast, Freeze, HoldState, Judgement, NodeStatus, NodeView, Rule, Status, Tally,
     api::status::{
         ConditionResult, DryRunResults, NodeEvaluation, NodeFailure, RuleCondition, RuleStatus, Summary,
         TaintStatus,
     },
     duration::whole_seconds,
-    forecast, survey,
+    forecast, node_status,
 };
 
 use crate::{Args, packed::PackedNode, rule::Tracked};
@@ -50,7 +50,7 @@ pub struct Evaluation {
     pub disagreeing: BTreeMap<String, Instant>,
     dry_run: DryRunResults,
     /// As many nodes of each rank as a list could show. Failed ones rank first, then held ones.
-    listed: BTreeMap<(bool, Position), Vec<Entry>>,
+    listed: BTreeMap<(bool, HoldState), Vec<Entry>>,
 }
 
 type Entry = (NodeEvaluation, Option<NodeFailure>);
@@ -78,7 +78,7 @@ pub async fn evaluate(rules: Vec<Tracked>, nodes: Vec<Rc<PackedNode>>, args: &Ar
 impl Evaluation {
     fn add(&mut self, tracked: &Tracked, rules: &[Rule], node: &NodeView, args: &Args) {
         let Tracked { rule, stored, disagreeing, .. } = tracked;
-        let Some(standing) = survey(rule, node, self.now) else { return };
+        let Some(standing) = node_status(rule, node, self.now) else { return };
         let since = standing.disagrees.then(|| disagreeing.get(&node.name).map_or(Instant::now(), |at| *at));
         self.disagreeing.extend(since.map(|since| (node.name.clone(), since)));
         // Another shim, or this one before a restart, may have waited already.
@@ -96,7 +96,7 @@ impl Evaluation {
             let forecast = forecast(rule, rules, node, None, self.now.into());
             count_dry_run(&forecast, &node.name, args.max_entries, &mut self.dry_run);
         }
-        let rank = (fault.is_none(), standing.position);
+        let rank = (fault.is_none(), standing.hold_state);
         if self.listed.get(&rank).map_or(0, Vec::len) < args.max_entries {
             let failure = fault.map(|fault| self.failure(node, &standing, fault, stored));
             let entry = self.entry(node, &standing, stored);
@@ -104,7 +104,7 @@ impl Evaluation {
         }
     }
 
-    fn entry(&self, node: &NodeView, standing: &Standing, stored: &RuleStatus) -> NodeEvaluation {
+    fn entry(&self, node: &NodeView, standing: &NodeStatus, stored: &RuleStatus) -> NodeEvaluation {
         let wanted = standing.judgement.assessment.findings.iter().map(|finding| finding.requirement);
         let results = wanted.map(|wanted| ConditionResult {
             condition: wanted.condition.clone(),
@@ -112,7 +112,7 @@ impl Evaluation {
             required_status: wanted.required_status,
             default_status: wanted.default_status,
         });
-        let is_tainted = standing.judgement.tainted || standing.position == Position::Held;
+        let is_tainted = standing.judgement.tainted || standing.hold_state == HoldState::Held;
         let old = stored.node_evaluations.iter().find(|old| old.node_name == node.name);
         let entry = NodeEvaluation {
             node_name: node.name.clone(),
@@ -123,7 +123,13 @@ impl Evaluation {
         if old == Some(&entry) { entry } else { NodeEvaluation { last_evaluation_time: self.now, ..entry } }
     }
 
-    fn failure(&self, node: &NodeView, standing: &Standing, fault: Fault, last: &RuleStatus) -> NodeFailure {
+    fn failure(
+        &self,
+        node: &NodeView,
+        standing: &NodeStatus,
+        fault: Fault,
+        last: &RuleStatus,
+    ) -> NodeFailure {
         let Judgement { rule, tainted, .. } = standing.judgement;
         let message = match fault {
             Fault::RuleInvalid => rule.defect().unwrap_or_default(),

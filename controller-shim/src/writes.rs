@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use daemon::{Backoff, Failure, FailureKind, FailureLog, request};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     Api, Client,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use plumbing::{Backoff, Failure, FailureKind, FailureLog, request};
 use rules::api::{NRC_FINALIZER, TAINTS_CONFIG_MAP, status::RuleStatus};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -28,7 +28,7 @@ const WATCH_LAG: Duration = Duration::from_secs(1);
 type Rules = BTreeMap<String, Tracked>;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
+pub enum Object {
     ConfigMap,
     Finalizer(String),
     Status(String),
@@ -45,8 +45,8 @@ struct Attempts {
 
 #[derive(Default)]
 pub struct Writes {
-    attempts: BTreeMap<Target, Attempts>,
-    in_flight: JoinSet<(Target, Result<(), Failure>)>,
+    attempts: BTreeMap<Object, Attempts>,
+    in_flight: JoinSet<(Object, Result<(), Failure>)>,
 }
 
 impl Writes {
@@ -58,12 +58,12 @@ impl Writes {
         let lists = [("taint-keys", keys), ("taints", taints)];
         let data = Some(lists.map(|(name, list)| (name.to_owned(), Vec::from_iter(list).join(","))).into());
         let is_right = found.is_some_and(|found| found.data == data && found.binary_data.is_none());
-        if self.is_due(&Target::ConfigMap, !is_right) {
+        if self.is_due(&Object::ConfigMap, !is_right) {
             let mut metadata = found.map(|found| found.metadata.clone()).unwrap_or_default();
             let exists = metadata.name.replace(TAINTS_CONFIG_MAP.to_owned()).is_some();
             let (wanted, params) =
                 (ConfigMap { metadata, data, ..ConfigMap::default() }, PostParams::default());
-            self.start(Target::ConfigMap, async move {
+            self.start(Object::ConfigMap, async move {
                 match exists {
                     true => api.replace(TAINTS_CONFIG_MAP, &params, &wanted).await,
                     false => api.create(&params, &wanted).await,
@@ -77,7 +77,7 @@ impl Writes {
     pub fn finalizer(&mut self, client: &Client, tracked: &Tracked) {
         let Tracked { rule, resource_version: version, finalizers, .. } = tracked;
         let others = Vec::from_iter(finalizers.iter().filter(|name| *name != NRC_FINALIZER));
-        let target = Target::Finalizer(rule.name.clone());
+        let target = Object::Finalizer(rule.name.clone());
         if self.is_due(&target, rule.terminating && others.len() < finalizers.len()) {
             let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
             let (api, name) = (Api::<WholeRule>::all(client.clone()), rule.name.clone());
@@ -101,16 +101,16 @@ impl Writes {
         }
         (tracked.sent, tracked.tried_at) = (Some(Rc::new(status)), Some(Instant::now()));
         let (api, name) = (Api::<WholeRule>::all(client.clone()), tracked.rule.name.clone());
-        self.start(Target::Status(name.clone()), async move {
+        self.start(Object::Status(name.clone()), async move {
             api.patch_status(&name, &params(), &Patch::Merge(patch)).await.map(drop)
         });
     }
 
     pub fn free_slot(&mut self, api: &Api<Lease>, name: &str, taken: &EscalationSlot, is_over: bool) {
-        if self.is_due(&Target::Slot(name.to_owned()), is_over) {
+        if self.is_due(&Object::Slot(name.to_owned()), is_over) {
             let same = Preconditions { uid: Some(taken.slot.lease_uid.clone()), resource_version: None };
             let (api, name, holder) = (api.clone(), name.to_owned(), taken.holder.clone());
-            self.start(Target::Slot(name.clone()), async move {
+            self.start(Object::Slot(name.clone()), async move {
                 let freed = api.delete(&name, &DeleteParams::default().preconditions(same)).await;
                 freed.map(|_| {
                     info!("freed the slot {name}, which the deleted Node {holder:?} had for its escalation")
@@ -120,7 +120,7 @@ impl Writes {
     }
 
     /// Whether to write `target` now. One that needs no write is no longer failing.
-    pub fn is_due(&mut self, target: &Target, is_needed: bool) -> bool {
+    pub fn is_due(&mut self, target: &Object, is_needed: bool) -> bool {
         let Some(attempts) = self.attempts.get(target) else { return is_needed };
         let Some(next_at) = attempts.next_at else { return false };
         if !is_needed && let Some(mut attempts) = self.attempts.remove(target) {
@@ -132,10 +132,10 @@ impl Writes {
     /// A rule that is being deleted gets no more status.
     pub fn forget_the_deleted(&mut self, rules: &Rules, slots: &BTreeMap<String, EscalationSlot>) {
         self.attempts.retain(|target, _| match target {
-            Target::ConfigMap => true,
-            Target::Finalizer(name) => rules.contains_key(name),
-            Target::Slot(name) => slots.contains_key(name),
-            Target::Status(name) => rules.get(name).is_some_and(|tracked| !tracked.rule.terminating),
+            Object::ConfigMap => true,
+            Object::Finalizer(name) => rules.contains_key(name),
+            Object::Slot(name) => slots.contains_key(name),
+            Object::Status(name) => rules.get(name).is_some_and(|tracked| !tracked.rule.terminating),
         });
     }
 
@@ -144,7 +144,7 @@ impl Writes {
     }
 
     /// The next write to end, and whether it landed. Cancel-safe.
-    pub async fn next(&mut self) -> Option<(Target, bool)> {
+    pub async fn next(&mut self) -> Option<(Object, bool)> {
         let (target, outcome) = self.in_flight.join_next().await?.ok()?;
         if let Some(Attempts { failures, backoff, next_at }) = self.attempts.get_mut(&target) {
             let pause = match &outcome {
@@ -163,12 +163,12 @@ impl Writes {
         Some((target, outcome.is_ok()))
     }
 
-    fn start(&mut self, target: Target, write: impl Future<Output = kube::Result<()>> + Send + 'static) {
+    fn start(&mut self, target: Object, write: impl Future<Output = kube::Result<()>> + Send + 'static) {
         let failures = FailureLog::new(match &target {
-            Target::ConfigMap => format!("write the ConfigMap {TAINTS_CONFIG_MAP}"),
-            Target::Finalizer(name) => format!("remove NRC's finalizer from the rule {name}"),
-            Target::Status(name) => format!("write the status of the rule {name}"),
-            Target::Slot(name) => format!("free the slot {name}"),
+            Object::ConfigMap => format!("write the ConfigMap {TAINTS_CONFIG_MAP}"),
+            Object::Finalizer(name) => format!("remove NRC's finalizer from the rule {name}"),
+            Object::Status(name) => format!("write the status of the rule {name}"),
+            Object::Slot(name) => format!("free the slot {name}"),
         });
         let first = Attempts { failures, backoff: Backoff::default(), next_at: None };
         self.attempts.entry(target.clone()).or_insert(first).next_at = None;

@@ -3,7 +3,7 @@
 use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use api_access::{Failure, FailureKind, failure_of};
+use api_client::{Failure, FailureKind, failure_of};
 use kube::{Api, Client, Config, Resource, api::ListParams};
 use rules::{CountedRule, NodeView, Rule, SlimNode};
 use serde::de::DeserializeOwned;

@@ -3,7 +3,7 @@
 use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use api_access::kubeconfig;
+use api_client::kubeconfig;
 use clap::Args;
 use kube::Config;
 
@@ -47,7 +47,7 @@ impl Connection {
             login.impersonate.clone_from(&self.as_user);
             login.impersonate_groups = Some(self.as_group.clone());
         }
-        api_access::tls::install();
+        api_client::tls::install();
         Cluster::new(
             config,
             if self.request_timeout.is_zero() { Duration::MAX } else { self.request_timeout },

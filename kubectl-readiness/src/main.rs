@@ -30,7 +30,7 @@ async fn main() -> ExitCode {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
         Err(error) => {
-            output::note(format!("error: {}", api_access::describe(error.as_ref())));
+            output::note(format!("error: {}", api_client::describe(error.as_ref())));
             ExitCode::from(2)
         }
     }

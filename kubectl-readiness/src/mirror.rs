@@ -1,6 +1,6 @@
 //! A watch together with the copy that it keeps.
 
-use api_access::{Backoff, Event, Failure, Mirror, Watch};
+use api_client::{Backoff, Event, Failure, Mirror, Watch};
 use kube::{Api, runtime::watcher::Config};
 
 use crate::cluster::Object;
@@ -16,7 +16,7 @@ impl<K: Object + Into<T>, T> Watched<K, T> {
     }
 
     pub fn with(api: Api<K>, config: Config) -> Self {
-        Self { watch: api_access::watch(api, config, Backoff::default()), mirror: Mirror::default() }
+        Self { watch: api_client::watch(api, config, Backoff::default()), mirror: Mirror::default() }
     }
 
     /// Takes in one event. Cancel-safe; after a failure it carries on by itself.

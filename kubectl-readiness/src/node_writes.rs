@@ -1,6 +1,6 @@
 //! Changing Nodes that agents and kubelets are changing too.
 
-use api_access::{Failure, FailureKind};
+use api_client::{Failure, FailureKind};
 use futures_util::{StreamExt, stream};
 use kube::api::{Patch, PatchParams};
 use rules::{NodeView, SlimNode};

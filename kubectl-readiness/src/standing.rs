@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
-    AGENT_READY, Action, EnforcementMode, Freeze, Judgement, NodeView, Position, Rule, Stance, Standing,
-    annotations::Held, duration::between, forecast, overrides::Signed, survey,
+    AGENT_READY, Action, EnforcementMode, Freeze, HoldState, Intent, Judgement, NodeStatus, NodeView, Rule,
+    annotations::Held, duration::between, forecast, node_status, overrides::Signed,
 };
 use serde::Serialize;
 
@@ -54,17 +54,17 @@ fn complaint(node: &NodeView, reason: &str) -> Option<String> {
 }
 
 /// What a working agent would have done already.
-pub fn overdue(standing: &Standing) -> Option<&'static str> {
-    standing.disagrees.then_some(match standing.position {
-        Position::Held => "the taint should be gone",
-        Position::Deferred(_) | Position::Released => "the taint should be there",
+pub fn overdue(standing: &NodeStatus) -> Option<&'static str> {
+    standing.disagrees.then_some(match standing.hold_state {
+        HoldState::Held => "the taint should be gone",
+        HoldState::Deferred(_) | HoldState::Released => "the taint should be there",
     })
 }
 
 /// Whether only `dryRun` keeps the rule from holding the node.
-pub fn would_hold(standing: &Standing, node: &NodeView, now: Timestamp) -> bool {
-    let Judgement { rule, stance, .. } = standing.judgement;
-    (stance, standing.position) == (Stance::Frozen(Freeze::DryRun), Position::Released)
+pub fn would_hold(standing: &NodeStatus, node: &NodeView, now: Timestamp) -> bool {
+    let Judgement { rule, intent, .. } = standing.judgement;
+    (intent, standing.hold_state) == (Intent::Frozen(Freeze::DryRun), HoldState::Released)
         && forecast(rule, [], node, None, now.into()).action == Some(Action::WouldHold)
 }
 
@@ -75,7 +75,7 @@ pub fn left_behind<'a>(
     now: Timestamp,
 ) -> impl Iterator<Item = &'a Held> {
     let stands =
-        move |uid: &str| rules.iter().any(|rule| rule.uid == uid && survey(rule, node, now).is_some());
+        move |uid: &str| rules.iter().any(|rule| rule.uid == uid && node_status(rule, node, now).is_some());
     let held = node.annotations.ledger.held.iter();
     held.filter(move |(uid, held)| node.has_taint(&held.taint) && !stands(uid)).map(|(_, held)| held)
 }
@@ -125,7 +125,7 @@ pub fn flaps(node: &NodeView, rule: &Rule, now: Timestamp) -> Option<usize> {
 }
 
 /// What has come of the rule's `escalate` on a node that it holds.
-pub fn escalation(node: &NodeView, standing: &Standing, now: Timestamp) -> Option<String> {
+pub fn escalation(node: &NodeView, standing: &NodeStatus, now: Timestamp) -> Option<String> {
     let (rule, ledger) = (standing.judgement.rule, &node.annotations.ledger);
     if let Some(stuck) = ledger.stuck(&rule.uid) {
         return Some(clean(format!(
@@ -133,7 +133,7 @@ pub fn escalation(node: &NodeView, standing: &Standing, now: Timestamp) -> Optio
             stuck.condition, stuck.status, stuck.since
         )));
     }
-    let escalate = rule.escalate().filter(|_| standing.judgement.stance == Stance::Hold)?;
+    let escalate = rule.escalate().filter(|_| standing.judgement.intent == Intent::Hold)?;
     let due = ledger.held.get(&rule.uid)?.since?.checked_add(escalate.after).ok()?;
     Some(match now < due {
         _ if node.is_probed(escalate.condition())

@@ -220,7 +220,7 @@ fn input_is_taken_up_to_the_limits_and_refused_past_them() {
 
 #[test]
 fn the_probe_schema_is_up_to_date() {
-    let (path, generated) = (repo("deploy/probes.schema.json"), format!("{:#}\n", probe_spec::schema()));
+    let (path, generated) = (repo("deploy/probes.schema.json"), format!("{:#}\n", probe_config::schema()));
     if std::env::var_os("NODE_READINESS_REGENERATE").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }

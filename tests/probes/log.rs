@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use agent::probes::{Host, Prober};
 use harness::{Output, eventually_eq};
-use probe_spec::presets::Preset;
+use probe_config::presets::Preset;
 use serde_json::{Value, json};
 
 use crate::support::{Folder, agent, check_in, rows};

@@ -113,7 +113,7 @@ async fn http_and_grpc_show_a_client_certificate_to_a_server_that_wants_one() {
     root.write("own.pem", certificate.pem() + &key.serialize_pem());
     let mut roots = rustls::RootCertStore::empty();
     roots.add(issuer.der().clone()).unwrap();
-    let provider = Arc::new(plumbing::tls::crypto_provider());
+    let provider = Arc::new(daemon::tls::crypto_provider());
     let clients = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let config = config.with_client_cert_verifier(clients.build().unwrap());

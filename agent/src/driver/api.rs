@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agent_core::{Dependencies, Guard, Reply, Request, RuleQuery};
+use daemon::{Failure, FailureKind, protobuf, request};
 use http::{HeaderValue, header::CONTENT_TYPE};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -12,7 +13,6 @@ use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
-use plumbing::{Failure, FailureKind, protobuf, request};
 use rules::{
     Change, CountedRule, NodeView, SlimNode,
     slots::{self, NODE_ANNOTATION, RULE_LABEL, Slot},

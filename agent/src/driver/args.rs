@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, env = "NODE_READINESS_RULE_SPREAD", value_name = "DURATION", default_value = "2s", value_parser = duration::parse)]
     pub rule_spread: Duration,
     #[command(flatten)]
-    pub logging: plumbing::logging::Args,
+    pub logging: daemon::logging::Args,
 }
 
 impl Args {

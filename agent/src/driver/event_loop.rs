@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agent_core::{Core, Input};
-use plumbing::{Shutdown, server::Query, until_next_beat};
+use daemon::{Shutdown, server::Query, until_shared_tick};
 use tokio::{signal::unix::Signal, sync::mpsc, time::sleep};
 use tracing::info;
 
@@ -29,8 +29,8 @@ impl Agent {
         loop {
             self.act();
             let deadlines = self.core.next_deadline().into_iter().chain(self.systemd.deadlines());
-            // The beat bounds how late a jump of the clock is noticed.
-            let nap = deadlines.map(|at| self.clock.until(at)).fold(until_next_beat(), Duration::min);
+            // The tick bounds how late a jump of the clock is noticed.
+            let nap = deadlines.map(|at| self.clock.until(at)).fold(until_shared_tick(), Duration::min);
             tokio::select! {
                 () = shutdown.requested() => break,
                 input = self.link.next() => self.take(input),

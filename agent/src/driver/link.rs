@@ -3,6 +3,11 @@
 use std::sync::Arc;
 
 use agent_core::{Core, Input, Listing, Reply};
+use daemon::{
+    Backoff, Event, FailureKind, Watch,
+    client::{Connection, Connector},
+    watch,
+};
 use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, OptionFuture},
@@ -10,11 +15,6 @@ use futures_util::{
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, core::PartialObjectMeta, runtime::watcher::Config};
-use plumbing::{
-    Backoff, Event, FailureKind, Watch,
-    client::{Connection, Connector},
-    watch,
-};
 use rules::{Moment, SlimNode, StoredRule, slots::RULE_LABEL};
 
 use super::api::{Api, slot_of};

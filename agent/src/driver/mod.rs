@@ -13,7 +13,7 @@ use std::{error::Error, process::ExitCode, time::Duration};
 
 use agent_core::{Config, Core};
 pub use args::Args;
-use plumbing::{Shutdown, client::Connector, server};
+use daemon::{Shutdown, client::Connector, server};
 use prometheus_client::registry::Registry;
 use rules::duration::Human;
 use tokio::{
@@ -37,7 +37,7 @@ const SHORTEST_ATTEMPT: Duration = Duration::from_secs(4);
 type StartError = Box<dyn Error>;
 
 pub async fn run(args: Args) -> ExitCode {
-    let _flush = plumbing::logging::start(&args.logging, PROGRAM, Some(&args.node_name()));
+    let _flush = daemon::logging::start(&args.logging, PROGRAM, Some(&args.node_name()));
     let Ok(mut shutdown) = Shutdown::listen().inspect_err(|cause| error!("cannot start: {cause}")) else {
         return BAD_INPUT.into();
     };
@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> ExitCode {
 
 async fn start(args: &Args) -> Result<Agent, StartError> {
     let (clock, hangup) = (Clock::start(), signal(SignalKind::hangup())?);
-    let mut registry = plumbing::metrics::registry();
+    let mut registry = daemon::metrics::registry();
     let host = Host::new(args.host_root.clone());
     let prober = Prober::start(&args.probes, host, args.node_name(), &mut registry)?;
     let systemd = Systemd::new(args.gate_timeout);

@@ -21,7 +21,7 @@ pub use engine::prober::{Prober, Problems};
 pub use host::launcher;
 pub use host::root::Host;
 pub use host::tally::Notice;
-pub use probe_spec::{LoadError, Probe};
+pub use probe_config::{LoadError, Probe};
 
 pub(crate) use engine::runner::Runner;
 pub(crate) use engine::tracker::{Tracker, verdict};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rules::{
-    Action, AgentState, Decision, Forecast, Freeze, Moment, NodeView, Rule, Stance, TaintId, forecast,
+    Action, AgentState, Decision, Forecast, Freeze, Intent, Moment, NodeView, Rule, TaintId, forecast,
 };
 
 use super::journal;
@@ -25,7 +25,7 @@ impl DryRuns {
                 continue;
             };
             let Forecast { judgement, action, kept_by, .. } = forecast(rule, rules, node, Some(state), now);
-            let is_due = !matches!(judgement.stance, Stance::Waiting(_) | Stance::Frozen(Freeze::Suspended));
+            let is_due = !matches!(judgement.intent, Intent::Waiting(_) | Intent::Frozen(Freeze::Suspended));
             let is_held = judgement.tainted || node.annotations.ledger.held.contains_key(&rule.uid);
             let action =
                 action.filter(|action| is_due && (*action == Action::WouldHold || is_held || last.is_some()));

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
+use daemon::{Failure, FailureKind, FailureLog, request};
 use jiff::Timestamp;
 use kube::{Client, core::Request};
-use plumbing::{Failure, FailureKind, FailureLog, request};
 use rules::{Action, Decision, NodeView, duration::whole_seconds, text::printable};
 use serde_json::{Value, json};
 use tokio::{

@@ -1,12 +1,12 @@
 //! The agent's account of itself: `/readyz`, `/metrics`, `/status` and systemd's status line.
 
 use agent_core::{Core, Role};
-use jiff::Timestamp;
-use plumbing::{
+use daemon::{
     metrics::{RuleReading, Scrape, labels},
     server::{Answer, Route},
 };
-use rules::{AGENT_READY, Moment, Position, Tally, judge, survey, text::printable, unclaimed_taints};
+use jiff::Timestamp;
+use rules::{AGENT_READY, HoldState, Moment, Tally, judge, node_status, text::printable, unclaimed_taints};
 
 use super::Reporter;
 use crate::{
@@ -79,7 +79,7 @@ impl Introspection<'_> {
         // An agent that stands by has other probes than the one that decides.
         let state = (core.role() != Role::StandingBy).then_some(core.state());
         let explain = |rule| {
-            let standing = survey(rule, node, now.wall)?;
+            let standing = node_status(rule, node, now.wall)?;
             let (judgement, ledger) = (judge(rule, node, state, now), &node.annotations.ledger);
             // Only the Node's record shows a wait that the rule alone does not explain.
             let judgement =
@@ -87,7 +87,7 @@ impl Introspection<'_> {
             Some(RuleReport {
                 name: rule.name.clone(),
                 taint: rule.spec().map(|spec| printable(&spec.taint.id().to_string(), 300)),
-                held: standing.position == Position::Held,
+                held: standing.hold_state == HoldState::Held,
                 since: standing.since,
                 because: judgement.explain(ledger),
             })
@@ -103,7 +103,7 @@ impl Introspection<'_> {
         let node = self.core.node().filter(|_| self.core.role() == Role::Enforcing);
         let read = |rule| {
             let mut tally = Tally::default();
-            tally.count_on(node?, &survey(rule, node?, self.now.wall)?);
+            tally.count_on(node?, &node_status(rule, node?, self.now.wall)?);
             Some(RuleReading { rule, tally, evaluated: self.reporter.evaluated_at })
         };
         let rules = self.core.rules().unwrap_or_default().iter().filter(|rule| !rule.terminating);

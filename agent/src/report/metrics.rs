@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use plumbing::metrics::{Activity, Operation, unmet_conditions};
+use daemon::metrics::{Activity, Operation, unmet_conditions};
 use prometheus_client::registry::Registry;
-use rules::{Action, AgentState, Decision, Judgement, Moment, NodeView, Rule, Stance, TaintWrite};
+use rules::{Action, AgentState, Decision, Intent, Judgement, Moment, NodeView, Rule, TaintWrite};
 
 pub struct Metrics {
     activity: Activity,
@@ -67,7 +67,7 @@ impl Metrics {
 
     /// A rule for other nodes gets no series here: there would be a set of them on every node of the fleet.
     pub fn evaluated(&mut self, judgement: &Judgement, took: Duration) {
-        if judgement.stance != Stance::Unmatched {
+        if judgement.intent != Intent::Unmatched {
             self.activity.evaluated(judgement.rule, took);
             for operation in [Operation::ADD, Operation::REMOVE] {
                 self.activity.conflicted(&judgement.rule.name, operation, 0);

@@ -12,9 +12,9 @@ mod warnings;
 use std::{collections::BTreeMap, time::Instant};
 
 use agent_core::{Core, Report, Role, Work};
+use daemon::FailureLog;
 use jiff::Timestamp;
 use kube::Client;
-use plumbing::FailureLog;
 use prometheus_client::registry::Registry;
 use rules::{Change, Judgement, Moment, judge};
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use plumbing::{Backoff, systemd::Notifier};
+use daemon::{Backoff, systemd::NotifySocket};
 use rules::duration::Human;
 use sd_notify::NotifyState;
 use tracing::warn;
@@ -11,7 +11,7 @@ use tracing::warn;
 const EAGER_FOR: Duration = Duration::from_secs(300);
 
 pub struct Systemd {
-    notifier: Notifier,
+    notifier: NotifySocket,
     /// The uptime at which to stop keeping kubelet back. `None` once ready.
     gate: Option<Duration>,
     watchdog: Option<Duration>,
@@ -21,7 +21,7 @@ pub struct Systemd {
 
 impl Systemd {
     pub fn new(gate_timeout: Duration) -> Self {
-        let notifier = Notifier::from_env();
+        let notifier = NotifySocket::from_env();
         Self {
             gate: notifier.is_present().then_some(gate_timeout),
             notifier,

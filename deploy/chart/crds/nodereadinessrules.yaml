@@ -1,4 +1,4 @@
-# Generated from rules/src/api by `make generate`.
+# Generated from crates/rules/src/api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

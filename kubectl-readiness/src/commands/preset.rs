@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use probe_spec::presets;
+use probe_config::presets;
 
 use super::Answer;
 use crate::output::print;

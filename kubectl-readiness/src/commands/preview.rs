@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, PodSpec},
 };
 use kube::{api::ListParams, core::ObjectMeta};
-use rules::{Action, Effect, NodeView, Position, Rule, Spec, forecast, survey};
+use rules::{Action, Effect, HoldState, NodeView, Rule, Spec, forecast, node_status};
 use serde::Serialize;
 
 use super::Answer;
@@ -237,9 +237,9 @@ impl Impact {
         };
         let mut matched: Vec<&BTreeMap<String, String>> = Vec::new();
         for node in nodes {
-            let Some(standing) = survey(rule, node, now) else { continue };
+            let Some(standing) = node_status(rule, node, now) else { continue };
             let (judgement, forecast) = (&standing.judgement, forecast(rule, rules, node, None, now.into()));
-            let stays_held = forecast.action.is_none() && standing.position == Position::Held;
+            let stays_held = forecast.action.is_none() && standing.hold_state == HoldState::Held;
             matched.push(&node.labels);
             impact.matched_nodes.push(clean(&node.name));
             impact.without_agent.extend(agents.health(node, now).trouble().map(|_| clean(&node.name)));

@@ -3,19 +3,19 @@
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use api_access::Failure;
+use api_client::Failure;
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, coordination::v1::Lease};
 use kube::api::{ListParams, PostParams};
 use rules::{
-    HELD_TOO_LONG, NodeView, Position, Rule, Wait,
+    HELD_TOO_LONG, HoldState, NodeView, Rule, Wait,
     annotations::Override,
     duration::{self, whole_seconds},
+    node_status,
     overrides::{EVERY_RULE, Signed},
     set_overrides,
     slots::{RULE_LABEL, Slot},
-    survey,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -73,7 +73,7 @@ struct Releases {
     /// The override that was given; none for `--undo`.
     #[serde(skip)]
     order: Option<Override>,
-    nodes: Vec<Outcome>,
+    nodes: Vec<NodeResult>,
     next_in_line: Vec<NextInLine>,
 }
 
@@ -87,7 +87,7 @@ struct NextInLine {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct NodeResult {
     node: String,
     /// The rules that are overruled from here on, and until when.
     rules: BTreeSet<String>,
@@ -148,7 +148,7 @@ impl Release {
 
         let agents = Agents::read(cluster, only_node.as_deref()).await;
         let nodes: Vec<_> =
-            written.into_iter().map(|(name, written)| Outcome::of(&name, written, &agents, now)).collect();
+            written.into_iter().map(|(name, written)| NodeResult::of(&name, written, &agents, now)).collect();
         let failed = nodes.iter().filter(|node| node.error.is_some()).count();
         let all_free = nodes.iter().all(|node| node.remaining_taints.is_empty());
         self.output.show(&Releases {
@@ -250,7 +250,8 @@ impl NextInLine {
                     .map_or(holds(rule, node), |slots| slots.iter().any(|slot| slot.backs(rule, node)))
             };
             let waits = |node: &&NodeView| {
-                survey(rule, node, now).is_some_and(|it| it.position == Position::Deferred(Wait::Budget))
+                node_status(rule, node, now)
+                    .is_some_and(|it| it.hold_state == HoldState::Deferred(Wait::Budget))
             };
             let deferred = others.iter().filter(waits).map(|node| clean(&node.name)).collect();
             Self { rule: clean(&rule.name), slots: targets.iter().filter(has_slot).count(), deferred }
@@ -273,7 +274,7 @@ impl fmt::Display for NextInLine {
     }
 }
 
-impl Outcome {
+impl NodeResult {
     fn of(name: &str, written: Result<Written, Failure>, agents: &Agents, now: Timestamp) -> Self {
         let node = clean(name);
         let Written { before, after } = match written {

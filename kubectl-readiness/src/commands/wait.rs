@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use api_access::FailureKind;
+use api_client::FailureKind;
 use clap::Args;
 use jiff::Timestamp;
 use rules::{
-    NodeView, Position, Rule, Standing,
+    HoldState, NodeStatus, NodeView, Rule,
     duration::{self, Human},
-    survey,
+    node_status,
 };
 
 use super::Answer;
@@ -67,7 +67,7 @@ impl Wait {
                 // Later on, a refusal may just be an API server that is starting.
                 Ok(Err(error)) if told.is_empty() && is_refusal(&error) => return Err(error),
                 // The node that is rebooting may be the one that runs the API server.
-                Ok(Err(error)) => api_access::describe(error.as_ref()),
+                Ok(Err(error)) => api_client::describe(error.as_ref()),
                 Err(_) if told.is_empty() => "the API server has not answered".into(),
                 Err(_) => told.clone(),
             };
@@ -111,12 +111,13 @@ impl Wait {
 
 /// A hold that is only put off, or not yet decided, is no reason to go and reboot the next node.
 fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
-    let mut standings = rules.iter().filter_map(|rule| survey(rule, node, now));
-    let by_rule = standings
-        .find(|standing| standing.position != Position::Released || standing.judgement.stance.wants_taint());
+    let mut standings = rules.iter().filter_map(|rule| node_status(rule, node, now));
+    let by_rule = standings.find(|standing| {
+        standing.hold_state != HoldState::Released || standing.judgement.intent.wants_taint()
+    });
     let by_taint = || node.readiness_taints().next();
     by_rule
-        .map(|Standing { judgement, .. }| {
+        .map(|NodeStatus { judgement, .. }| {
             format!("rule {}: {}", judgement.rule.name, judgement.explain(&node.annotations.ledger))
         })
         .or_else(|| by_taint().map(|taint| format!("it has the taint {}", standing::spell(taint))))

@@ -6,7 +6,7 @@ mod monitor;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use probe_spec::ProbeSet;
+use probe_config::ProbeSet;
 use rules::duration;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use harness::repo;
-use probe_spec::unquoted;
+use probe_config::unquoted;
 use serde_json::{Value, json};
 
 use super::{Objects, template};
@@ -71,7 +71,7 @@ fn loosen(schema: &mut Value) {
 
 #[test]
 fn the_values_schema_is_up_to_date() {
-    let (mut fresh, mut probes) = (read("deploy/chart/values.schema.json"), probe_spec::schema());
+    let (mut fresh, mut probes) = (read("deploy/chart/values.schema.json"), probe_config::schema());
     loosen(&mut probes);
     let definitions = fresh["definitions"].as_object_mut().unwrap();
     definitions.retain(|name, _| name.starts_with(char::is_lowercase));

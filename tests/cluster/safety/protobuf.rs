@@ -1,5 +1,10 @@
 //! Nodes are read in protobuf, and must mean what the API server's JSON means.
 
+use daemon::{
+    FailureKind, failure_of_status,
+    protobuf::{self, MEDIA_TYPE},
+    request,
+};
 use futures_util::{StreamExt, TryStreamExt};
 use harness::{Cluster, NodeExt, unique};
 use http::{Request, header};
@@ -7,11 +12,6 @@ use http_body_util::BodyExt;
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams},
-};
-use plumbing::{
-    FailureKind, failure_of_status,
-    protobuf::{self, MEDIA_TYPE},
-    request,
 };
 use rules::{NodeView, SlimNode};
 use serde_json::json;

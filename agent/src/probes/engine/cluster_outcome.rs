@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use probe_spec::Probe;
+use probe_config::Probe;
 use tokio::sync::{Notify, watch};
 
 use crate::probes::host::cluster::Cluster;

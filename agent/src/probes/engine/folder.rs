@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use probe_spec::{LoadError, MAX_FILE_BYTES, Probe, ProbeSet};
+use probe_config::{LoadError, MAX_FILE_BYTES, Probe, ProbeSet};
 
 use crate::probes::host::root::read_regular;
 use crate::probes::outcome::cause;

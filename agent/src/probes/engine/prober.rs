@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use probe_spec::{LoadError, Probe, for_node};
+use probe_config::{LoadError, Probe, for_node};
 use prometheus_client::registry::Registry;
 use rules::bookmark::Bookmarks;
 use rules::{Boot, NodeView, Verdicts};

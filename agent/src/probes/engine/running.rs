@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use probe_spec::Probe;
+use probe_config::Probe;
 use rules::bookmark::{Bookmark, FileMark};
 use rules::{Boot, NodeView, Status, Verdict};
 use tokio::sync::Notify;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use probe_spec::Probe;
-use probe_spec::values::Reason;
+use probe_config::Probe;
+use probe_config::values::Reason;
 use rules::{Status, Verdict};
 use tokio::time::Instant;
 
@@ -141,7 +141,7 @@ fn status(invert: bool, passed: bool) -> Status {
 
 #[cfg(test)]
 mod tests {
-    use probe_spec::ProbeSet;
+    use probe_config::ProbeSet;
 
     use super::*;
     use crate::probes::outcome::Problem;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use daemon::{Backoff, Event, FailureKind, FailureLog, Mirror};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use kube::runtime::watcher;
 use kube::{Api, Resource};
-use plumbing::{Backoff, Event, FailureKind, FailureLog, Mirror};
 use rules::{Boot, NodeView};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -61,7 +61,7 @@ where
     let (mut objects, mut refused_since) = (Mirror::default(), None);
     let mut log = FailureLog::new(format!("watch {what} for a probe"));
     let not_served = format!("the API server does not serve {what}; is its Kubernetes too old?");
-    let watch = plumbing::watch(api, watcher::Config::default().fields(fields), Backoff::default());
+    let watch = daemon::watch(api, watcher::Config::default().fields(fields), Backoff::default());
     let events = stream::unfold(watch, |mut watch| async { Some((watch.next().await, watch)) });
     let outcomes = events.map(move |event| {
         let refusal = match &event {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use probe_spec::expected::{Expected, Number, Regex};
+use probe_config::expected::{Expected, Number, Regex};
 
 use crate::probes::outcome::{Problem, excerpt};
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use probe_spec::occurrences::{Occurrence, Occurrences, Threshold};
+use probe_config::occurrences::{Occurrence, Occurrences, Threshold};
 use rules::bookmark::{Acknowledgement, Bookmark, FileMark};
 
 use super::tally::Tally;

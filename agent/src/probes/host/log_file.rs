@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use probe_spec::matcher::MAX_LINE_BYTES;
+use probe_config::matcher::MAX_LINE_BYTES;
 use rules::bookmark::{FileMark, digest};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};

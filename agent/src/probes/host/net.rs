@@ -9,7 +9,7 @@ use futures_util::future::select_ok;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use probe_spec::address::{Address, Socket};
+use probe_config::address::{Address, Socket};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};

@@ -8,8 +8,8 @@ use http_body_util::Full;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::percent_decode;
-use probe_spec::address::Address;
-use probe_spec::tls::Tls;
+use probe_config::address::Address;
+use probe_config::tls::Tls;
 use prost::Message;
 
 use super::context::Context;

@@ -1,7 +1,7 @@
 //! Questions to systemd, over the system bus.
 
-use probe_spec::address::Socket;
-use probe_spec::values::Name;
+use probe_config::address::Socket;
+use probe_config::values::Name;
 use zbus::zvariant::{OwnedObjectPath, OwnedValue};
 
 use super::context::Context;

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use plumbing::tls::crypto_provider;
-use probe_spec::tls::Tls;
+use daemon::tls::crypto_provider;
+use probe_config::tls::Tls;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;

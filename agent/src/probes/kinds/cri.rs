@@ -1,6 +1,6 @@
 use futures_util::future::BoxFuture;
-use probe_spec::address::Address;
-use probe_spec::kinds::cri::Cri;
+use probe_config::address::Address;
+use probe_config::kinds::cri::Cri;
 use prost::Message;
 use rules::duration::Human;
 

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use futures_util::stream::BoxStream;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::Api;
-use probe_spec::kinds::csi::Csi;
+use probe_config::kinds::csi::Csi;
 
 use super::Watched;
 use crate::probes::host::cluster::{self, Cluster};

@@ -1,6 +1,6 @@
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::disk::Disk;
-use probe_spec::values::Size;
+use probe_config::kinds::disk::Disk;
+use probe_config::values::Size;
 use rules::duration::Human;
 
 use super::Local;

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use futures_util::stream::BoxStream;
 use kube::Api;
 use kube::core::{ApiResource, GroupVersionKind, NotUsed, Object};
-use probe_spec::kinds::dra::Dra;
+use probe_config::kinds::dra::Dra;
 use serde::Deserialize;
 
 use super::Watched;

@@ -1,7 +1,7 @@
 use std::io;
 
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::exec::Exec;
+use probe_config::kinds::exec::Exec;
 use rules::duration::Human;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;

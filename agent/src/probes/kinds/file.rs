@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use futures_util::future::BoxFuture;
 use glob::{MatchOptions, Pattern};
-use probe_spec::kinds::file::{File, Glob, Part};
+use probe_config::kinds::file::{File, Glob, Part};
 use rules::duration::Human;
 
 use super::Local;

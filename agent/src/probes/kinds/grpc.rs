@@ -1,5 +1,5 @@
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::grpc::Grpc;
+use probe_config::kinds::grpc::Grpc;
 use prost::Message;
 use rules::duration::Human;
 

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
+use daemon::basic_credentials;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, LOCATION, USER_AGENT};
 use http::{HeaderValue, Request, Response};
@@ -9,8 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use plumbing::basic_credentials;
-use probe_spec::kinds::http::{Http, Url};
+use probe_config::kinds::http::{Http, Url};
 use rules::duration::Human;
 
 use super::Local;

@@ -2,7 +2,7 @@ use std::ffi::OsStr;
 use std::fs;
 
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::interface::Interface;
+use probe_config::kinds::interface::Interface;
 use rules::duration::Human;
 use sysinfo::{InterfaceOperationalState as State, Networks};
 

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::log::{Log, Origin, Pattern};
-use probe_spec::matcher::{LineRegex, MAX_LINE_BYTES, Matcher, Seen, Subject};
-use probe_spec::occurrences::Occurrence;
+use probe_config::kinds::log::{Log, Origin, Pattern};
+use probe_config::matcher::{LineRegex, MAX_LINE_BYTES, Matcher, Seen, Subject};
+use probe_config::occurrences::Occurrence;
 use rules::bookmark::digest;
 use rules::duration::Human;
 use rules::text::printable;

@@ -1,6 +1,6 @@
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::memory::Memory;
-use probe_spec::values::Size;
+use probe_config::kinds::memory::Memory;
+use probe_config::values::Size;
 use rules::duration::Human;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 

@@ -1,4 +1,4 @@
-//! How each kind of probe runs, a file each. Its fields are in `probe_spec::kinds`.
+//! How each kind of probe runs, a file each. Its fields are in `probe_config::kinds`.
 //!
 //! A kind implements one of the traits here. One that implements none does not compile.
 
@@ -25,8 +25,8 @@ use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use probe_spec::kinds::all::All;
-use probe_spec::{Check, Probe};
+use probe_config::kinds::all::All;
+use probe_config::{Check, Probe};
 use rules::duration::Human;
 
 use crate::probes::host::cluster::Cluster;
@@ -102,7 +102,7 @@ macro_rules! kind_of {
         }
     };
 }
-probe_spec::with_kinds!(kind_of);
+probe_config::with_kinds!(kind_of);
 
 /// Whether it asks the API server rather than the host.
 pub fn needs_cluster(probe: &Probe) -> bool {

@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::mount::Mount;
+use probe_config::kinds::mount::Mount;
 use rules::duration::Human;
 
 use super::Local;

@@ -4,8 +4,8 @@ use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 use kube::core::{ApiResource, NotUsed, Object};
 use kube::{Api, ResourceExt};
-use probe_spec::kinds::pod::Pod;
-use probe_spec::values::Name;
+use probe_config::kinds::pod::Pod;
+use probe_config::values::Name;
 use serde::Deserialize;
 
 use super::Watched;

@@ -3,9 +3,9 @@ use std::path::Path;
 use std::{fs, io};
 
 use futures_util::future::BoxFuture;
-use probe_spec::expected::Regex;
-use probe_spec::kinds::process::Process;
-use probe_spec::values::Name;
+use probe_config::expected::Regex;
+use probe_config::kinds::process::Process;
+use probe_config::values::Name;
 use rules::duration::Human;
 
 use super::Local;

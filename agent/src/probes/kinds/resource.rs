@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use probe_spec::kinds::resource::Resource;
-use probe_spec::values::Quantity;
+use probe_config::kinds::resource::Resource;
+use probe_config::values::Quantity;
 
 use super::Reported;
 use crate::probes::outcome::{Outcome, Problem};

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::restarts::Restarts;
-use probe_spec::occurrences::Occurrence;
+use probe_config::kinds::restarts::Restarts;
+use probe_config::occurrences::Occurrence;
 use rules::bookmark::digest;
 use rules::duration::Human;
 

@@ -1,5 +1,5 @@
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::systemd::Systemd;
+use probe_config::kinds::systemd::Systemd;
 use rules::duration::Human;
 
 use super::Local;

@@ -1,5 +1,5 @@
 use futures_util::future::BoxFuture;
-use probe_spec::kinds::tcp::Tcp;
+use probe_config::kinds::tcp::Tcp;
 use rules::duration::Human;
 
 use super::Local;

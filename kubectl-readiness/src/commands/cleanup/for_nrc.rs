@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rules::{NodeView, Outcome, Position, Rule, names::PREFIX, survey};
+use rules::{HoldState, NodeView, Outcome, Rule, names::PREFIX, node_status};
 
 use crate::output::{clean, some_of};
 
@@ -31,13 +31,13 @@ pub fn differences(rules: &[Rule], nodes: &[NodeView], now: Timestamp) -> Vec<St
         }
 
         let (mut probed, mut spared) = (BTreeSet::new(), Vec::new());
-        for (node, standing) in nodes.iter().filter_map(|node| Some((node, survey(rule, node, now)?))) {
+        for (node, standing) in nodes.iter().filter_map(|node| Some((node, node_status(rule, node, now)?))) {
             probed.extend(
                 spec.conditions.iter().map(|it| it.condition.clone()).filter(|name| node.is_probed(name)),
             );
             let is_complete = standing.judgement.completed && node.annotations.ledger.has_completed(rule);
             let fails = standing.judgement.assessment.outcome != Outcome::Met;
-            if fails && !is_complete && !spec.dry_run && standing.position != Position::Held {
+            if fails && !is_complete && !spec.dry_run && standing.hold_state != HoldState::Held {
                 spared.push(node.name.clone());
             }
         }

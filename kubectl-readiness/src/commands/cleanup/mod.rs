@@ -6,7 +6,7 @@ mod roll_call;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use api_access::{Failure, FailureKind};
+use api_client::{Failure, FailureKind};
 use clap::Args;
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Taint};
@@ -104,7 +104,7 @@ impl Cleanup {
             }
         }
         let slots = self.free_slots(cluster).await.unwrap_or_else(|error| {
-            errors.push(api_access::describe(error.as_ref()));
+            errors.push(api_client::describe(error.as_ref()));
             Vec::new()
         });
 

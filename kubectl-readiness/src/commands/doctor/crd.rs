@@ -1,7 +1,7 @@
 //! Helm never upgrades a CRD, and an old one silently drops the fields that it does not know.
 
 use anyhow::Result;
-use api_access::FailureKind;
+use api_client::FailureKind;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
 use serde_json::{Value, json};

@@ -114,7 +114,7 @@ impl Doctor {
         for (name, findings) in results {
             // A right that is missing for one check must not hide the others.
             let findings =
-                findings.unwrap_or_else(|error| vec![Finding::unknown(api_access::describe(error.as_ref()))]);
+                findings.unwrap_or_else(|error| vec![Finding::unknown(api_client::describe(error.as_ref()))]);
             checks.extend(findings.into_iter().map(|finding| Check { name, finding }));
         }
         let tolerated = if self.strict { Grade::Ok } else { Grade::Warning };

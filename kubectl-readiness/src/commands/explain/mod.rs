@@ -9,12 +9,12 @@ use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use rules::{
-    AGENT_READY, Mode, NodeView, Rule, Standing,
+    AGENT_READY, Mode, NodeStatus, NodeView, Rule,
     annotations::Override,
     duration::{Human, between},
     history::PastHold,
     names::is_readiness_key,
-    survey, unclaimed_taints,
+    node_status, unclaimed_taints,
 };
 use serde::Serialize;
 
@@ -93,7 +93,7 @@ impl Explain {
         match daemon_sets::kept_off(cluster, &node).await {
             Ok(kept_off) => explanation.daemon_sets_kept_off = kept_off,
             Err(error) => {
-                let why = api_access::describe(error.as_ref());
+                let why = api_client::describe(error.as_ref());
                 explanation
                     .warnings
                     .push(clean(format!("Which DaemonSets are kept off is not known: {why}")));
@@ -106,9 +106,10 @@ impl Explain {
 
 impl Explanation {
     fn of(node: &NodeView, rules: &[Rule], health: &Health, now: Timestamp) -> Self {
-        let mut standings: Vec<Standing> = rules.iter().filter_map(|rule| survey(rule, node, now)).collect();
-        standings.sort_by_key(|standing| standing.position);
-        let others = rules.iter().filter(|rule| survey(rule, node, now).is_none());
+        let mut standings: Vec<NodeStatus> =
+            rules.iter().filter_map(|rule| node_status(rule, node, now)).collect();
+        standings.sort_by_key(|standing| standing.hold_state);
+        let others = rules.iter().filter(|rule| node_status(rule, node, now).is_none());
         let in_force = node.annotations.overrides(now).summary();
         Self {
             node: clean(&node.name),

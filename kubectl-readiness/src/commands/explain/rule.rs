@@ -1,7 +1,7 @@
 //! One rule on the node, and its conditions.
 
 use jiff::Timestamp;
-use rules::{ConditionPolicy, Evidence, Finding, NodeView, Outcome, Standing, Status};
+use rules::{ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Outcome, Status};
 use serde::Serialize;
 
 use crate::{
@@ -45,12 +45,12 @@ struct ConditionView {
 }
 
 impl RuleView {
-    pub fn of(node: &NodeView, standing: &Standing, now: Timestamp) -> Self {
+    pub fn of(node: &NodeView, standing: &NodeStatus, now: Timestamp) -> Self {
         let judgement = &standing.judgement;
         let rule = judgement.rule;
         Self {
             name: clean(&rule.name),
-            position: standing.position.as_str(),
+            position: standing.hold_state.as_str(),
             since: standing.since,
             why: clean(judgement.explain(&node.annotations.ledger)),
             overdue: standing::overdue(standing),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use probe_spec::{Probe, ProbeSet, unquoted};
+use probe_config::{Probe, ProbeSet, unquoted};
 use serde_json::Value;
 
 use super::{

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use probe_spec::Probe;
+use probe_config::Probe;
 use rules::{
     AGENT_READY, ConditionPolicy, Effect, Requirement, Selector, Spec, api::Operator, is_kubernetes_condition,
 };

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
-use rules::{NodeView, Outcome, Position, Rule, Standing, Tally, forecast, survey};
+use rules::{HoldState, NodeStatus, NodeView, Outcome, Rule, Tally, forecast, node_status};
 use serde::Serialize;
 
 use crate::{
@@ -90,7 +90,7 @@ impl RuleStatus {
         let mut tally = Tally::default();
         let mut blockers: BTreeMap<&str, Blocker> = BTreeMap::new();
         for node in nodes {
-            let Some(standing) = survey(rule, node, now) else { continue };
+            let Some(standing) = node_status(rule, node, now) else { continue };
             tally.count_on(node, &standing);
             let would_hold = standing::would_hold(&standing, node, now);
             let would_release = rule.spec().is_some_and(|spec| spec.dry_run)
@@ -103,7 +103,7 @@ impl RuleStatus {
             status.flapping.extend(flaps.map(|holds| Flapper { node: clean(&node.name), holds }));
 
             let assessment = &standing.judgement.assessment;
-            let is_blocked = standing.position != Position::Released || would_hold;
+            let is_blocked = standing.hold_state != HoldState::Released || would_hold;
             for finding in assessment.deciding().filter(|_| is_blocked && assessment.outcome != Outcome::Met)
             {
                 let blocker = blockers.entry(&finding.requirement.condition).or_default();
@@ -138,11 +138,11 @@ impl RuleStatus {
 }
 
 impl Waiter {
-    fn of(node: &NodeView, standing: &Standing) -> Option<Self> {
-        if standing.position == Position::Released {
+    fn of(node: &NodeView, standing: &NodeStatus) -> Option<Self> {
+        if standing.hold_state == HoldState::Released {
             return None;
         }
-        let state = standing.position.as_str();
+        let state = standing.hold_state.as_str();
         // A node whose agent never came has most likely carried the taint since it registered.
         let since = standing.since.or(node.created.filter(|_| node.annotations.agent.is_none()));
         Some(Self {
@@ -160,7 +160,7 @@ impl Waiter {
 }
 
 impl FailedNode {
-    fn of(node: &NodeView, standing: &Standing, agent: Health) -> Option<Self> {
+    fn of(node: &NodeView, standing: &NodeStatus, agent: Health) -> Option<Self> {
         let why = match agent {
             _ if standing.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),
             // Not as an age, or a watch would print it anew every second.

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use daemon::protobuf::Events;
 use harness::Cluster;
 use http_body_util::BodyExt;
-use plumbing::protobuf::Events;
 use rules::{NodeView, SlimNode};
 use serde::Deserialize;
 use serde_json::Deserializer;

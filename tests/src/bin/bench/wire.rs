@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use daemon::protobuf::PROTOBUF_OR_JSON;
 use harness::{Cluster, Identity, PATIENCE};
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Full};
@@ -12,7 +13,6 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use plumbing::protobuf::PROTOBUF_OR_JSON;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use harness::{Agent, scratch};
-use probe_spec::presets::Preset;
+use probe_config::presets::Preset;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

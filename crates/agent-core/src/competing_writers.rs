@@ -1,0 +1,154 @@
+//! Another writer that keeps undoing what the agent writes. The first time is simply put right; after that
+//! the agent waits longer each time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use rules::{AGENT_READY, Agenda, AgentState, NodeView, Outcome, Rule, Status, Target, WriteBackoff};
+
+use crate::Report;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const FORGET_REPAIRS_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct CompetingWriters {
+    /// The revision against which the next is compared. None until the agent has written to this Node.
+    last_seen: Option<Arc<NodeView>>,
+    /// What someone else has changed, and the agent has yet to put right.
+    undone: BTreeSet<Target>,
+    repairs: BTreeMap<Target, Repairs>,
+}
+
+struct Repairs {
+    count: u32,
+    last_at: Duration,
+    /// What the agent went by then. Once that changes there is news, which does not wait.
+    grounds: Option<Grounds>,
+}
+
+#[derive(PartialEq)]
+enum Grounds {
+    Verdicts(Vec<Option<Status>>),
+    Outcomes(Vec<Option<Outcome>>),
+}
+
+impl CompetingWriters {
+    /// Notes what others have changed.
+    pub fn observe(&mut self, node: &Arc<NodeView>, rules: &[Rule], state: &AgentState) {
+        let Some(last) = self.last_seen.as_mut().filter(|last| !Arc::ptr_eq(last, node)) else { return };
+        let last = std::mem::replace(last, node.clone());
+        // A person's override is never put off, and a new Node or a new enforcer has no history.
+        if last.uid != node.uid || state.stands_by(node) {
+            *self = Self::default();
+        } else if last.annotations.overrule != node.annotations.overrule {
+            self.repairs.retain(|target, _| matches!(target, Target::Condition(_)));
+        } else {
+            self.undone.extend(differences(&last, node, rules, state));
+        }
+    }
+
+    /// A change that needs no answer undoes nothing.
+    pub fn review(&mut self, agenda: &Agenda) {
+        if agenda.unknown_rules.is_empty() {
+            self.undone.retain(|target| agenda.outstanding.contains(target));
+        }
+    }
+
+    /// Notes a write of the agent's own.
+    pub fn written(
+        &mut self,
+        targets: &[Target],
+        after: &Arc<NodeView>,
+        rules: &[Rule],
+        state: &AgentState,
+        now: Duration,
+    ) -> Vec<Report> {
+        self.last_seen = Some(after.clone());
+        self.repairs.retain(|_, repairs| now < repairs.last_at + FORGET_REPAIRS_AFTER);
+        let mut reports = Vec::new();
+        for target in targets.iter().filter(|target| self.undone.remove(target)) {
+            let count = self.repairs.get(target).map_or(0, |repairs| repairs.count).saturating_add(1);
+            let grounds = Some(Grounds::of(target, after, rules, state));
+            self.repairs.insert(target.clone(), Repairs { count, last_at: now, grounds });
+            reports.extend((count == 2).then(|| Report::Contested(target.clone())));
+        }
+        reports
+    }
+
+    /// Adds to `state` the pauses that are in force.
+    pub fn pause(&mut self, node: &NodeView, rules: &[Rule], state: &mut AgentState, now: Duration) {
+        state.contested.clear();
+        for (target, repairs) in &mut self.repairs {
+            repairs.grounds.take_if(|grounds| *grounds != Grounds::of(target, node, rules, state));
+            match (target, repairs.paused_until().filter(|until| now < *until)) {
+                (_, None) => {}
+                (Target::Condition(name), Some(until)) => drop(state.contested.insert(name.clone(), until)),
+                (_, Some(until)) => {
+                    state.backoffs.insert(target.clone(), WriteBackoff { until, is_lasting: true });
+                }
+            }
+        }
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = Duration> {
+        self.repairs.values().filter_map(Repairs::paused_until)
+    }
+}
+
+impl Repairs {
+    fn paused_until(&self) -> Option<Duration> {
+        let doublings = self.count.checked_sub(2).filter(|_| self.grounds.is_some())?;
+        Some(self.last_at + Duration::from_secs(1 << doublings.min(6)).min(LONGEST_PAUSE))
+    }
+}
+
+impl Grounds {
+    fn of(target: &Target, node: &NodeView, rules: &[Rule], state: &AgentState) -> Self {
+        if let Target::Condition(name) = target {
+            // While the record is contested, no condition is written.
+            let verdicts = state.verdicts.iter().filter(|(probed, _)| *probed == name || name == AGENT_READY);
+            return Self::Verdicts(
+                verdicts.map(|(_, verdict)| verdict.as_ref().map(|said| said.status)).collect(),
+            );
+        }
+        let sharers = rules.iter().filter(|rule| Target::of(rule, node) == *target);
+        Self::Outcomes(
+            sharers.map(|rule| state.streaks.get(&rule.uid).map(|(outcome, _)| *outcome)).collect(),
+        )
+    }
+}
+
+/// The parts that are the agent's to write and differ between two revisions.
+fn differences(old: &NodeView, new: &NodeView, rules: &[Rule], state: &AgentState) -> Vec<Target> {
+    let conditions = state.verdicts.keys().filter(|name| {
+        old.conditions.get(*name) != new.conditions.get(*name)
+            || new.duplicates.contains(*name)
+            || (*name == AGENT_READY && old.annotations.agent != new.annotations.agent)
+    });
+    let taints = rules.iter().filter_map(|rule| Some(rule.spec()?.taint.id()));
+    let taints = taints.filter(|taint| old.has_taint(taint) != new.has_taint(taint));
+
+    let (was, is) = (&old.annotations.ledger, &new.annotations.ledger);
+    let records = was.mentions().chain(is.mentions()).map(|(id, _)| id).filter(|id| {
+        let [was, is] = [was, is].map(|of| {
+            (
+                of.held.get(*id),
+                of.stuck(id),
+                of.pending.get(*id),
+                of.causes.get(*id),
+                of.completed.get(*id),
+                of.returned.get(*id),
+            )
+        });
+        was != is
+    });
+    let records = records.map(|id| match rules.iter().find(|rule| rule.uid == *id || rule.name == *id) {
+        Some(rule) => Target::of(rule, new),
+        None => Target::of_owner(id, new),
+    });
+    conditions.cloned().map(Target::Condition).chain(taints.map(Target::Taint)).chain(records).collect()
+}

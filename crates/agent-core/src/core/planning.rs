@@ -1,0 +1,194 @@
+//! From what the core knows to the requests that it makes.
+
+use std::{sync::Arc, time::Duration};
+
+use rules::{AGENT_READY, Agenda, Change, HELD_TOO_LONG, Moment, NodeView, NodeWrite, Target, agenda, judge};
+
+use super::Core;
+use crate::{
+    Dependencies, Guard, Report, Request, Role, RuleQuery, Work, own_condition, timers, writer::Sent,
+};
+
+impl Core {
+    pub(super) fn plan(&mut self, now: Moment) {
+        self.refresh_state(now);
+        if now.uptime < self.rule_fetch_jitter.comes_at {
+            self.schedule.wake_at = Some(self.rule_fetch_jitter.comes_at);
+            return;
+        }
+        let fetches = self.rules.fetches(&mut self.retries, now.uptime);
+        self.requests.extend(fetches.into_iter().map(Request::ReadRule));
+
+        let is_free = self.writer.in_flight.is_none() && self.node.is_watched();
+        let mut wake_in = None;
+        match self.node.get().filter(|_| is_free).cloned() {
+            Some(node) if self.node.is_doubtful => self.read(node, now.uptime),
+            Some(_) if !self.rules.has_been_current() => {}
+            // No taint can move meanwhile, and a failure must not be published before its hold.
+            Some(_) if self.rules.is_fetching(&self.retries) => {}
+            Some(_) if self.config.start_error.is_some() && self.has_closed_the_gate() => {}
+            Some(node) if self.role() == Role::Enforcing => wake_in = self.enforce(&node, now),
+            Some(node) => wake_in = self.look_on(&node, now),
+            None => {}
+        }
+
+        // One that has passed is waiting for something else, which will cause a plan itself.
+        let deadlines =
+            self.retries.deadlines().chain(self.budget.deadlines()).chain(self.competitors.deadlines());
+        let deadlines = deadlines
+            .chain(self.counts.deadlines())
+            .chain([self.writer.paused_until])
+            .chain(wake_in.map(|wait| now.uptime + wait));
+        self.schedule.wake_at = deadlines.filter(|at| *at > now.uptime).min();
+    }
+
+    /// Brings [`rules::AgentState`] up to date with everything else that the core knows.
+    fn refresh_state(&mut self, now: Moment) {
+        let (state, node, rules) = (&mut self.state, self.node.get(), self.rules.rules());
+        if let Some(node) = node.filter(|_| self.config.start_error.is_some()) {
+            // No probe runs, so each of the last boot's is one that never answers.
+            let probed = node
+                .conditions
+                .iter()
+                .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
+            state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
+        }
+        let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
+        state.verdicts.insert(AGENT_READY.to_owned(), Some(own));
+        state.clock_was_set |= timers::clock_was_set(self.started_at, now);
+        state.rules_are_current = self.rules.is_current();
+        state.gone.clone_from(&self.rules.gone);
+        state.backoffs = self.retries.backoffs().collect();
+        self.budget.refresh(rules, state, &mut self.retries, now.uptime);
+        if self.node.is_certain() {
+            let settling =
+                self.contact.regain(node.map(AsRef::as_ref), self.config.settle, state, now.uptime);
+            self.retries.reports.extend(settling);
+        }
+
+        let uid = node.map_or("", |node| &node.uid);
+        if self.schedule.node_uid != uid {
+            uid.clone_into(&mut self.schedule.node_uid);
+            state.streaks.clear();
+            state.sightings.clear();
+            state.hold_ages.clear();
+            self.retries.forget(|work| matches!(work, Work::ReadNode | Work::Write(_)));
+        }
+        if let Some(node) = node {
+            state.observe(node, rules, now);
+            // The watch may show the agent's own write before the reply does.
+            if self.writer.in_flight.is_none() && self.writer.unconfirmed.is_none() {
+                self.competitors.observe(node, rules, state);
+            }
+            self.competitors.pause(node, rules, state, now.uptime);
+        }
+    }
+
+    fn read(&mut self, before: Arc<NodeView>, now: Duration) {
+        if self.retries.is_due(&Work::ReadNode, now) && now >= self.writer.paused_until {
+            self.send(before, None, now);
+        }
+    }
+
+    fn send(&mut self, before: Arc<NodeView>, write: Option<(NodeWrite, Guard)>, now: Duration) {
+        let write = write.map(|(write, guard)| (Arc::new(write), guard));
+        self.requests.push_back(match write.clone() {
+            Some((write, guard)) => Request::WriteNode { before: before.clone(), write, guard },
+            None => Request::ReadNode,
+        });
+        let (write, newest_revision) = (write.map(|(write, _)| write), self.node.newest());
+        self.writer.in_flight = Some(Sent { before, write, at: now, newest_revision, is_stale: false });
+    }
+
+    /// For an agent that writes nothing. Returns when time alone may change what it would do.
+    fn look_on(&mut self, node: &NodeView, now: Moment) -> Option<Duration> {
+        self.retries.forget(|work| matches!(work, Work::Write(_)));
+        if self.role() == Role::StandingBy {
+            self.budget.stand_by(now.uptime);
+        }
+        self.schedule.awaits_heartbeat = false;
+        if self.state.rules_are_current {
+            self.retries.forget(|work| matches!(work, Work::ReadRule(_)));
+            self.evaluated(true, now.uptime);
+        }
+        let rules = self.rules.rules().iter().filter(|_| self.config.observe);
+        rules.filter_map(|rule| judge(rule, node, Some(&self.state), now).changes_in).min()
+    }
+
+    /// Starts whatever can be started. Returns when time alone may change that.
+    fn enforce(&mut self, node: &Arc<NodeView>, now: Moment) -> Option<Duration> {
+        let mut agenda = agenda(node, self.rules.rules(), &self.state, now);
+        let (wake_in, is_complete) = (agenda.wake_in, self.state.rules_are_current);
+        if is_complete {
+            let counts = self.counts.ask(&mut agenda, &self.rules, &mut self.retries, now.uptime);
+            self.requests.extend(counts.into_iter().map(Request::ReadRule));
+            let (request, replan) = self.budget.act(&agenda, node, &mut self.retries, now.uptime);
+            self.requests.extend(request);
+            if replan {
+                self.schedule.is_outdated = true;
+                return None;
+            }
+            self.schedule.is_outdated |= self.retries.review(&agenda, node, now.uptime);
+            self.competitors.review(&agenda);
+            self.schedule.awaits_heartbeat = agenda.judgements.iter().any(timers::awaits_heartbeat);
+        }
+
+        let chosen = self.writer.choose(&agenda.writes).filter(|_| now.uptime >= self.writer.paused_until);
+        let involved = agenda.judgements.iter().filter(|judgement| {
+            chosen.is_some_and(|write| write.targets.contains(&Target::of(judgement.rule, node)))
+        });
+        let must_check = self.contact.check(involved, now.uptime);
+        let write = chosen.filter(|_| !must_check).map(|write| {
+            self.writer.pass_over(&agenda.writes, write);
+            let guard = match self.writer.is_narrow(now.uptime) {
+                true => Guard::Only(Dependencies::of(write, &agenda.judgements, node, &self.state)),
+                false => Guard::Revision,
+            };
+            (write.clone(), guard)
+        });
+
+        let is_decided = self.is_decided(&agenda, node);
+        let look_ups = agenda.unknown_rules.iter();
+        let look_ups =
+            look_ups.map(|&(id, name)| RuleQuery::LookUp { name: name.clone(), id: id.clone() }).collect();
+        let change = write.as_ref().map(|(write, _)| &write.change);
+        if is_complete {
+            let look_ups = self.rules.look_ups(look_ups, node, &mut self.retries, now.uptime);
+            self.requests.extend(look_ups.into_iter().map(Request::ReadRule));
+            if is_decided || change.is_none() {
+                self.evaluated(is_decided, now.uptime);
+            }
+        }
+        if matches!(change, Some(Change::Conditions(..))) {
+            self.budget.heartbeat_sent();
+        }
+        if must_check || write.is_some() {
+            self.send(node.clone(), write, now.uptime);
+        }
+        // What has stopped failing must also leave the agent's own condition.
+        let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
+        self.schedule.is_outdated |= self.state.verdicts.get(AGENT_READY) != Some(&Some(own));
+        wake_in
+    }
+
+    /// Heartbeats may follow each other without a break, so conditions need only have been written once.
+    fn is_decided(&self, agenda: &Agenda, node: &NodeView) -> bool {
+        let is_routine =
+            |target: &Target| matches!(target, Target::Condition(_)) && self.schedule.has_published;
+        agenda.unknown_rules.is_empty()
+            && agenda.outstanding.iter().all(is_routine)
+            && !node.predates(&self.state.boot)
+    }
+
+    fn evaluated(&mut self, is_decided: bool, now: Duration) {
+        self.schedule.has_decided |= is_decided;
+        let role = self.role();
+        if (role == Role::StandingBy) != self.schedule.stands_by {
+            self.schedule.stands_by ^= true;
+            self.budget.change_hands(now);
+            self.schedule.is_outdated = true;
+            self.report(Report::RoleChanged(role));
+        }
+        self.report(Report::Evaluated);
+    }
+}

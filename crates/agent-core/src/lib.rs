@@ -1,0 +1,32 @@
+//! Every choice that the agent makes, with no I/O, clock or randomness of its own.
+//!
+//! ```text
+//! watches, replies, verdicts ─► Core::handle
+//!                               Core::next_request  ─► the driver sends it, and hands the reply back
+//!                               Core::next_report   ─► journal, Events, metrics
+//!                               Core::next_deadline ─► the driver sleeps until then
+//! ```
+//!
+//! The agent drives a [`Core`] with tokio and kube, and the simulation in `tests/` with virtual clocks and a
+//! model of the API server. `rules` says what the Node should be. This crate knows what may be in doubt, what
+//! has failed and who else writes. A `Duration` that marks a point in time is an uptime.
+
+mod budget;
+mod competing_writers;
+mod contact;
+mod core;
+mod guard;
+mod messages;
+mod own_condition;
+mod own_node;
+mod retries;
+mod rule_cache;
+mod rule_fetch_jitter;
+mod timers;
+mod writer;
+
+pub use self::{
+    core::Core,
+    guard::{Dependencies, Guard, Pin},
+    messages::{Config, Input, Lease, Listing, Reply, Report, Request, Role, RuleQuery, Work},
+};

@@ -1,0 +1,215 @@
+//! The rules, kept current from a watch on their metadata.
+//!
+//! Every status write reaches every agent. Watching metadata, and fetching a rule only when its spec has
+//! moved, keeps that cheap.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use rules::client::{Event, Failure, FailureKind, Mirror};
+use rules::{NodeView, Rule};
+
+use crate::{Listing, RuleQuery, Work, retries::Retries};
+
+const QUERIES_AT_ONCE: usize = 8;
+
+struct Entry {
+    listing: Listing,
+    spec: Fetch,
+}
+
+#[derive(PartialEq)]
+enum Fetch {
+    /// The revision at which the spec last moved.
+    Wanted(String),
+    Done,
+    /// Only the watch may remove the rule, since only the watch tells in which order it went and its successor came.
+    FoundGone,
+}
+
+#[derive(Default)]
+pub struct RuleCache {
+    mirror: Mirror<Entry>,
+    /// By name.
+    rules: Vec<Rule>,
+    in_flight: BTreeSet<RuleQuery>,
+    /// UIDs and names of the rules that the watch has seen deleted.
+    deleted: BTreeSet<String>,
+    /// The ids that a live read has shown to be gone.
+    pub gone: BTreeSet<String>,
+    /// The CRD was deleted, and with it each rule in sight of the watch. Nothing is in doubt.
+    all_deleted: bool,
+    has_been_current: bool,
+}
+
+impl RuleCache {
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// Unlike the cached rule, it moves with the status too.
+    pub fn revision(&self, name: &str) -> Option<&str> {
+        Some(&self.mirror.items.get(name)?.listing.resource_version)
+    }
+
+    pub fn set_matched(&mut self, name: &str, matched: Option<u32>) {
+        self.rules.iter_mut().filter(|rule| rule.name == name).for_each(|rule| rule.set_matched(matched));
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.mirror.is_current() || self.all_deleted
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.is_watched() && self.mirror.items.values().all(|entry| entry.spec == Fetch::Done)
+    }
+
+    /// Whether a changed rule is on its way, and there is no reason yet to think that it will not come.
+    pub fn is_fetching(&self, retries: &Retries) -> bool {
+        let is_first_try = |query: &RuleQuery| {
+            matches!(query, RuleQuery::Fetch { .. }) && !retries.has_failed(&query.work())
+        };
+        !self.is_current() && self.in_flight.iter().any(is_first_try)
+    }
+
+    /// Until then the agent knows too little to write anything at all.
+    pub fn has_been_current(&self) -> bool {
+        self.has_been_current
+    }
+
+    pub fn take_event(&mut self, event: Event<Listing>) {
+        self.all_deleted = matches!(&event, Event::Failed(failure) if failure.kind == FailureKind::NotServed)
+            && self.has_been_current
+            && self.mirror.items.is_empty();
+        let is_list = matches!(event, Event::InitApply(..));
+        match &event {
+            Event::Delete(name, listing) => self.deleted.extend([name.clone(), listing.uid.clone()]),
+            // A restore of etcd brings rules back.
+            Event::InitDone => self.gone.clear(),
+            _ => {}
+        }
+        self.mirror.apply(event, |listing, last| {
+            // After a restore a generation can come round again with another spec, so a list goes by revision.
+            // A fetch may have brought a later spec than was listed, which the restore then takes back.
+            let is_cached = |rule: &Rule| (&rule.uid, rule.generation) == (&listing.uid, listing.generation);
+            let unmoved = last.filter(|last| match is_list {
+                true => {
+                    last.listing == listing && self.rules.iter().any(is_cached) && last.spec == Fetch::Done
+                }
+                false => (&last.listing.uid, last.listing.generation) == (&listing.uid, listing.generation),
+            });
+            let spec =
+                unmoved.map_or_else(|| Fetch::Wanted(listing.resource_version.clone()), |last| last.spec);
+            Some(Entry { listing, spec })
+        });
+        self.align();
+    }
+
+    /// The fetches to start now.
+    pub fn fetches(&mut self, retries: &mut Retries, now: Duration) -> Vec<RuleQuery> {
+        let wanted = self.mirror.items.iter().filter_map(|(name, entry)| match &entry.spec {
+            Fetch::Wanted(revision) if self.mirror.is_current() => {
+                Some(RuleQuery::Fetch { name: name.clone(), resource_version: revision.clone() })
+            }
+            _ => None,
+        });
+        self.start(wanted.collect(), retries, now)
+    }
+
+    /// The live reads to start now. Forgets what `node` no longer has to answer for.
+    pub fn look_ups(
+        &mut self,
+        wanted: Vec<RuleQuery>,
+        node: &NodeView,
+        retries: &mut Retries,
+        now: Duration,
+    ) -> Vec<RuleQuery> {
+        let is_mentioned =
+            |id: &String| node.annotations.ledger.mentions().any(|(mentioned, _)| mentioned == id);
+        self.gone.retain(is_mentioned);
+        self.deleted.retain(is_mentioned);
+        let is_wanted = |name: &str| wanted.iter().any(|query| query.name() == name);
+        retries.forget(|work| matches!(work, Work::ReadRule(name) if !is_wanted(name)));
+        self.start(wanted, retries, now)
+    }
+
+    fn start(&mut self, mut wanted: Vec<RuleQuery>, retries: &Retries, now: Duration) -> Vec<RuleQuery> {
+        wanted.retain(|query| {
+            self.in_flight.len() < QUERIES_AT_ONCE
+                && retries.is_due(&query.work(), now)
+                && self.in_flight.insert(query.clone())
+        });
+        wanted
+    }
+
+    pub fn take_reply(
+        &mut self,
+        query: RuleQuery,
+        reply: Result<Rule, Failure>,
+        retries: &mut Retries,
+        now: Duration,
+    ) {
+        self.in_flight.remove(&query);
+        let work = query.work();
+        let found = match reply {
+            Err(failure) if failure.kind == FailureKind::NotFound => Ok(None),
+            other => other.map(Some),
+        };
+        let done = match query {
+            RuleQuery::Fetch { name, resource_version } | RuleQuery::Count { name, resource_version } => {
+                found.map(|found| self.take_fetched(&name, resource_version, found))
+            }
+            RuleQuery::LookUp { id, .. } => self.take_looked_up(id, found),
+        };
+        match done {
+            Ok(()) => retries.succeed(&work),
+            Err(failure) => drop(retries.fail([work], &failure, now)),
+        }
+    }
+
+    fn take_fetched(&mut self, name: &str, revision: String, found: Option<Rule>) {
+        let asked = Fetch::Wanted(revision);
+        let Some(entry) = self.mirror.items.get_mut(name).filter(|entry| entry.spec == asked) else { return };
+        entry.spec = Fetch::FoundGone;
+        if let Some(rule) = found.filter(|rule| rule.uid == entry.listing.uid) {
+            entry.spec = Fetch::Done;
+            self.rules.retain(|known| known.name != name);
+            self.rules.push(rule);
+            self.rules.sort_by(|one, other| one.name.cmp(&other.name));
+        }
+        self.align();
+    }
+
+    fn take_looked_up(&mut self, id: String, found: Result<Option<Rule>, Failure>) -> Result<(), Failure> {
+        match found {
+            Ok(Some(rule)) if rule.uid == id || rule.name == id => {
+                let lag = format!("rule {} exists, but the watch has not shown it yet", rule.name);
+                return Err(Failure::new(FailureKind::Unavailable, lag));
+            }
+            // A missing API proves nothing, unless the rule was seen to be deleted with its CRD.
+            Err(failure) if failure.kind != FailureKind::NotServed || !self.deleted.contains(&id) => {
+                return Err(failure);
+            }
+            _ => self.gone.insert(id),
+        };
+        Ok(())
+    }
+
+    fn align(&mut self) {
+        self.rules.retain_mut(|rule| {
+            let entry = self.mirror.items.get(&rule.name).filter(|entry| entry.listing.uid == rule.uid);
+            entry.inspect(|entry| rule.terminating = entry.listing.terminating).is_some()
+        });
+        self.has_been_current |= self.is_current();
+    }
+}
+
+impl RuleQuery {
+    pub fn name(&self) -> &str {
+        let (Self::Fetch { name, .. } | Self::Count { name, .. } | Self::LookUp { name, .. }) = self;
+        name
+    }
+
+    fn work(&self) -> Work {
+        Work::ReadRule(self.name().to_owned())
+    }
+}

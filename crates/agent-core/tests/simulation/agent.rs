@@ -1,0 +1,330 @@
+//! The simulation's driver: one process of the agent, with a real core in it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use agent_core::{Config, Core, Input, Report, Request, Role};
+use rules::client::{Event, FailureKind};
+use rules::{Boot, Change, Mode, Moment, PROBE_PASSED, Status, Target, Verdict, duration::whole_seconds};
+
+use crate::{
+    network::{Line, Watch},
+    safety::Knowledge,
+    scenario::{Adversary, HEARTBEAT, NOISE, OUTAGE, SETTLE, millis},
+    world::{Happening, Process, World, wall},
+};
+
+pub struct Agent {
+    pub host: usize,
+    pub mode: Mode,
+    pub starts: u32,
+    pub is_uninstalled: bool,
+    /// Its next start finds a broken probe file.
+    pub is_broken: bool,
+    pub requests: u32,
+    pub running: Option<Running>,
+}
+
+pub struct Running {
+    pub core: Core,
+    pub lines: [Line; 3],
+    pub frozen_until: Duration,
+    backlog: VecDeque<Input>,
+    wake_at: Option<Duration>,
+    pub told: Told,
+}
+
+/// What a core has been told, and has said. It answers for this, and not for what it could not know.
+#[derive(Clone, Default)]
+pub struct Told {
+    /// With the value of `watched_for` at which each of the three statuses last came or went.
+    pub verdicts: BTreeMap<&'static str, Option<(Status, [Duration; 3])>>,
+    pub node_is_watched: bool,
+    pub rules_are_watched: bool,
+    /// How long it has run with both watches working, as of `counted_at`.
+    pub watched_for: Duration,
+    counted_at: Duration,
+    pub frozen_for: Duration,
+    has_evaluated: bool,
+    lost_node_at: Option<Duration>,
+    pub settles_until: Duration,
+    pub failed_holds: u32,
+    pub is_contested: bool,
+}
+
+impl Agent {
+    pub fn new(host: usize, mode: Mode) -> Self {
+        Self { host, mode, starts: 0, is_uninstalled: false, is_broken: false, requests: 0, running: None }
+    }
+}
+
+impl Told {
+    fn count(&mut self, now: Duration) {
+        let elapsed = now.saturating_sub(self.counted_at);
+        self.watched_for +=
+            if self.node_is_watched && self.rules_are_watched { elapsed } else { Duration::ZERO };
+        self.counted_at = self.counted_at.max(now);
+    }
+
+    fn note(&mut self, input: &Input, now: Duration) {
+        self.count(now);
+        match input {
+            Input::Node(Event::Failed(failure)) => {
+                let had_contact = std::mem::take(&mut self.node_is_watched) && self.has_evaluated;
+                if had_contact && failure.kind != FailureKind::Expired {
+                    self.lost_node_at = Some(now);
+                }
+            }
+            Input::Node(Event::InitDone) => {
+                self.node_is_watched = true;
+                if self.lost_node_at.take().is_some_and(|lost_at| now - lost_at > OUTAGE) {
+                    self.settles_until = now + SETTLE;
+                }
+            }
+            Input::Rules(Event::Failed(_)) => self.rules_are_watched = false,
+            Input::Rules(Event::InitDone) => self.rules_are_watched = true,
+            _ => {}
+        }
+    }
+}
+
+impl World {
+    pub fn process(&self, agent: usize) -> Process {
+        (agent, self.agents[agent].starts)
+    }
+
+    pub fn running(&mut self, (agent, starts): Process) -> Option<&mut Running> {
+        let agent = &mut self.agents[agent];
+        agent.running.as_mut().filter(|_| agent.starts == starts)
+    }
+
+    fn moment(&self, agent: usize) -> Moment {
+        let host = &self.hosts[self.agents[agent].host];
+        Moment { wall: wall(self.now, host.skew), uptime: self.now - host.booted_at }
+    }
+
+    /// Kills it. The requests that it has sent are still on their way.
+    pub fn restart(&mut self, agent: usize, after: Duration) {
+        self.agents[agent].running = None;
+        self.agents[agent].starts += 1;
+        if !self.agents[agent].is_uninstalled {
+            let booting = self.hosts[self.agents[agent].host].booted_at.saturating_sub(self.now);
+            self.schedule(booting + after, Happening::Start(self.process(agent)));
+        }
+    }
+
+    pub fn start(&mut self, process @ (index, _): Process) {
+        if self.process(index) != process {
+            return;
+        }
+        self.trace(|_| format!("agent {index} starts"));
+        let (now, agent) = (self.moment(index), &mut self.agents[index]);
+        let (host, is_broken) = (&self.hosts[agent.host], std::mem::take(&mut agent.is_broken));
+        let config = Config {
+            program: "agent".into(),
+            node_name: host.name.clone(),
+            mode: agent.mode,
+            boot: Boot { id: host.boot.to_string(), time: whole_seconds(wall(host.booted_at, host.skew)) },
+            heartbeat: HEARTBEAT,
+            outage: OUTAGE,
+            settle: SETTLE,
+            rule_spread: Duration::from_secs(2),
+            observe: false,
+            start_error: is_broken.then(|| "a broken probe file".into()),
+            seed: self.rng.u64(..),
+        };
+        agent.running = Some(Running {
+            core: Core::new(config, now),
+            lines: Default::default(),
+            frozen_until: Duration::ZERO,
+            backlog: VecDeque::new(),
+            wake_at: None,
+            told: Told::default(),
+        });
+        self.deliver(process, Input::Connected { certificate_expiry: None });
+        self.load_probes(index);
+        for watch in [Watch::Node, Watch::Rules] {
+            self.schedule(Duration::ZERO, Happening::List(process, watch));
+        }
+    }
+
+    /// Makes the agent's probes those of its host. A DaemonSet's agent has only the first.
+    pub fn load_probes(&mut self, index: usize) {
+        let (process, agent) = (self.process(index), &self.agents[index]);
+        let most = if agent.mode == Mode::Host { usize::MAX } else { 1 };
+        let names: Vec<&str> = self.hosts[agent.host].probes.keys().copied().take(most).collect();
+        let running = self.running(process).filter(|running| running.core.config().start_error.is_none());
+        let Some(running) = running else { return };
+        let known = std::mem::take(&mut running.told.verdicts);
+        running.told.verdicts =
+            names.iter().map(|name| (*name, known.get(name).copied().flatten())).collect();
+        self.tell_verdicts(process);
+        for name in names.into_iter().filter(|name| !known.contains_key(name)) {
+            let longest = self.rng.choice([20, 4000]).unwrap();
+            let delay = millis(&mut self.rng, 0..longest);
+            self.schedule(delay, Happening::Probe(process, name));
+        }
+    }
+
+    pub fn probe(&mut self, process @ (index, _): Process, name: &'static str) {
+        let (now, truth) = (self.now, self.hosts[self.agents[index].host].probes.get(name).copied());
+        let has_rebooted = self.hosts[self.agents[index].host].boot > 0;
+        let Some((running, status)) = self.running(process).zip(truth) else { return };
+        if now < running.frozen_until {
+            let delay = running.frozen_until - now + Duration::from_millis(500);
+            return self.schedule(delay, Happening::Probe(process, name));
+        }
+        running.told.count(now);
+        let Some(verdict) = running.told.verdicts.get_mut(name) else { return };
+        if verdict.is_none_or(|(known, _)| known != status) {
+            let watched_for = running.told.watched_for;
+            // After a reboot a probe fails from the start, not from its first verdict.
+            let since = if has_rebooted { Duration::ZERO } else { watched_for };
+            let (last, mut changes) = verdict.unwrap_or((status, [since; 3]));
+            (changes[last as usize], changes[status as usize]) = (watched_for, watched_for);
+            *verdict = Some((status, changes));
+            self.tell_verdicts(process);
+        }
+    }
+
+    fn tell_verdicts(&mut self, process: Process) {
+        let verdict = |(status, _)| {
+            let reason = if status == Status::True { PROBE_PASSED } else { "ProbeFailed" };
+            Verdict { status, reason: reason.into(), message: String::new() }
+        };
+        let Some(running) = self.running(process) else { return };
+        let verdicts =
+            running.told.verdicts.iter().map(|(name, said)| ((*name).into(), said.map(verdict))).collect();
+        self.deliver(
+            process,
+            Input::Verdicts { verdicts, bookmarks: Default::default(), config_error: None },
+        );
+    }
+
+    pub fn freeze(&mut self, index: usize, time: Duration) {
+        let (now, process) = (self.now, self.process(index));
+        let Some(running) = self.running(process).filter(|running| running.frozen_until <= now) else {
+            return;
+        };
+        running.told.count(now);
+        running.told.frozen_for += time;
+        (running.frozen_until, running.told.counted_at) = (now + time, now + time);
+        self.schedule(time, Happening::Wake(process));
+    }
+
+    pub fn is_frozen(&mut self, index: usize) -> bool {
+        let now = self.now;
+        self.running(self.process(index)).is_some_and(|running| now < running.frozen_until)
+    }
+
+    pub fn deliver(&mut self, process: Process, input: Input) {
+        if let Some(running) = self.running(process) {
+            running.backlog.push_back(input);
+            self.wake(process);
+        }
+    }
+
+    /// Like the real driver, it asks for requests after each input.
+    pub fn wake(&mut self, process @ (index, _): Process) {
+        let (now, is_traced) = (self.now, self.is_traced);
+        if self.running(process).is_none_or(|running| now < running.frozen_until) {
+            return;
+        }
+        let moment = self.moment(index);
+        while let Some(running) = self.running(process) {
+            if let Some(input) = running.backlog.pop_front() {
+                if is_traced {
+                    println!("{:>8.3} agent {index} <- {}", now.as_secs_f64(), crate::network::brief(&input));
+                }
+                running.told.note(&input, now);
+                running.core.handle(input, moment);
+            }
+            let is_last = running.backlog.is_empty();
+            self.drive(process, moment);
+            if is_last {
+                break;
+            }
+        }
+    }
+
+    fn drive(&mut self, process @ (index, _): Process, moment: Moment) {
+        let now = self.now;
+        loop {
+            let request = self.running(process).unwrap().core.next_request(moment);
+            while let Some(report) = self.running(process).unwrap().core.next_report() {
+                self.take_report(process, report);
+            }
+            let Some(request) = request else { break };
+            let (mode, host) = (self.agents[index].mode, self.agents[index].host);
+            let Running { core, told, .. } = self.running(process).unwrap();
+            told.count(now);
+            let knowledge = matches!(request, Request::WriteNode { .. }).then(|| Knowledge {
+                rules: core.rules().unwrap().to_vec(),
+                told: told.clone(),
+                boot: core.config().boot.id.parse().unwrap(),
+                cannot_start: core.config().start_error.is_some(),
+                at: now,
+                wall: moment.wall,
+                reports_count_from: now,
+                mode,
+            });
+            if let Request::WriteNode { write, .. } = &request
+                && matches!(write.change, Change::Conditions(..))
+                && self.afflicts(host, Adversary::FlappingProbe)
+            {
+                self.hosts[host].probes.entry(NOISE).and_modify(|status| {
+                    *status = if *status == Status::True { Status::False } else { Status::True };
+                });
+                self.schedule(Duration::from_millis(1), Happening::Probe(process, NOISE));
+            }
+            self.agents[index].requests += 1;
+            self.send(process, request, knowledge);
+        }
+        self.follow_slot_watch(process);
+
+        let Running { core, wake_at, .. } = self.running(process).unwrap();
+        if core.config().start_error.is_some() && core.has_closed_the_gate() {
+            assert!(
+                core.node().map_or(core.has_no_node(), |node| !node.predates(&core.config().boot)),
+                "it left the gate open"
+            );
+            let after = millis(&mut self.rng, 1000..8000);
+            return self.restart(index, after);
+        }
+        let Some(deadline) = core.next_deadline() else { return };
+        assert!(deadline > moment.uptime, "a deadline that has passed is a busy loop");
+        let wait = deadline - moment.uptime;
+        if wake_at.is_none_or(|at| at <= now || now + wait < at) {
+            *wake_at = Some(now + wait);
+            self.schedule(wait, Happening::Wake(process));
+        }
+    }
+
+    fn take_report(&mut self, process @ (index, _): Process, report: Report) {
+        if !matches!(report, Report::Evaluated | Report::Written { .. } | Report::NotWritten(_)) {
+            self.trace(|_| format!("agent {index}: {report:?}"));
+        }
+        let told = &mut self.running(process).unwrap().told;
+        let event = match report {
+            Report::NotWritten(write) => {
+                told.failed_holds += u32::from(matches!(write.targets[0], Target::Taint(_)));
+                return;
+            }
+            Report::Evaluated => return told.has_evaluated = true,
+            Report::Contested(_) => {
+                told.is_contested = true;
+                "a contested write"
+            }
+            Report::Paused(_) => {
+                assert!(!told.frozen_for.is_zero(), "it saw a freeze where there was none");
+                "a freeze noticed"
+            }
+            Report::Settling { .. } => "settling",
+            Report::RoleChanged(Role::StandingBy) => "standing by",
+            _ => return,
+        };
+        self.coverage.insert(event);
+    }
+}
