@@ -133,8 +133,8 @@ spec:
                       The most nodes that may be escalated at once, counting deleted ones as `per`
                       says. 1 if omitted.
                     format: int32
-                    maximum: 2147483647
-                    minimum: 1
+                    maximum: 2147483647.0
+                    minimum: 1.0
                     type: integer
                   per:
                     description: >-

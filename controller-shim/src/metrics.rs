@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use daemon::metrics::{Activity, Operation, RuleReading, Scrape, count, labels, unmet_conditions};
 use jiff::Timestamp;
 use rules::{
-    AGENT_READY, AgentHealth, CONFIG_INVALID, HoldState, NodeView, Outcome, Rule, duration::between, judge,
-    node_status, unclaimed_taints,
+    AGENT_READY, AgentHealth, CONFIG_INVALID, HoldState, NodeView, Rule, Satisfaction, duration::between,
+    judge, node_status, unclaimed_taints,
 };
 
 use crate::status::{Evaluation, Fault};
@@ -29,12 +29,12 @@ pub fn count_change(activity: &mut Activity, rule: &Rule, before: &NodeView, aft
     let held =
         || node_status(rule, before, now).is_some_and(|standing| standing.hold_state == HoldState::Held);
     let (operation, cause) = match (before.has_taint(&taint), after.has_taint(&taint)) {
-        (false, true) if owns => (Operation::ADD, Outcome::Unmet),
-        (true, false) if !owns && held() => (Operation::REMOVE, Outcome::Met),
+        (false, true) if owns => (Operation::ADD, Satisfaction::Unmet),
+        (true, false) if !owns && held() => (Operation::REMOVE, Satisfaction::Met),
         _ => return,
     };
     // A hold by the agent's own probe precedes its condition, so the Node shows no cause to time it from.
-    let causes = is.assessment.deciding().filter(|finding| finding.outcome == cause);
+    let causes = is.assessment.deciding().filter(|finding| finding.satisfaction == cause);
     let changed =
         causes.filter_map(|finding| after.conditions.get(&finding.requirement.condition)?.transition);
     let since = changed.max().and_then(|changed| rule.created.max(Some(changed)));

@@ -9,11 +9,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     CONFIG_INVALID, Condition, Effect, NodeView, Status, TaintId,
-    annotations::{Completed, Held, HoldDetails, Stuck},
+    annotations::{Completed, Held, Stuck},
     names::is_readiness_key,
 };
 
 type Word = Rc<str>;
+/// How it is filed, its rule's name, and since when its taint has been back, which is rare.
+type PackedMarker = (Word, Word, Option<Box<Timestamp>>);
 
 #[derive(Default)]
 pub struct Dictionary(HashSet<Word>);
@@ -42,7 +44,7 @@ pub struct PackedNode {
     conditions: Box<[(Word, PackedCondition)]>,
     probed: Box<[Word]>,
     held: Box<[(Word, PackedHold)]>,
-    completed: Box<[(Word, Word)]>,
+    completed: Box<[PackedMarker]>,
     /// How many its history had. The rest of that is dropped.
     pub startups: usize,
 }
@@ -59,18 +61,17 @@ struct PackedHold {
     rule_name: Word,
     taint: (Word, Effect),
     since: Option<Timestamp>,
-    /// Whether it was adopted, if that is known.
-    adopted: Option<bool>,
+    adopted: bool,
     stuck: Option<Box<Stuck>>,
 }
 
 impl PackedNode {
     pub fn new(node: NodeView, dictionary: &mut Dictionary) -> Self {
         let mut node = NodeView { allocatable: Default::default(), kubelet_boot_id: None, ..node };
-        node.annotations.fingerprints.written = None;
+        node.annotations.agent.iter_mut().for_each(|record| record.written.clear());
         let mut word = |text: &str| dictionary.word(text);
         let probed = node.annotations.agent.as_mut().map(|record| take(&mut record.conditions));
-        let mut details = take(&mut node.annotations.ledger.details);
+
         Self {
             startups: take(&mut node.annotations.ledger.history).startups.len(),
             labels: take(&mut node.labels).iter().map(|(key, value)| (word(key), word(value))).collect(),
@@ -89,25 +90,16 @@ impl PackedNode {
             probed: probed.unwrap_or_default().iter().map(|name| word(name)).collect(),
             held: take(&mut node.annotations.ledger.held)
                 .into_iter()
-                .map(|(uid, Held { rule_name, taint, since })| {
-                    let taint = (word(&taint.key), taint.effect);
-                    let (adopted, stuck) =
-                        details.remove(&uid).map(|it| (it.adopted, it.stuck.map(Box::new))).unzip();
-                    (
-                        word(&uid),
-                        PackedHold {
-                            rule_name: word(&rule_name),
-                            taint,
-                            since,
-                            adopted,
-                            stuck: stuck.flatten(),
-                        },
-                    )
+                .map(|(uid, Held { rule_name, taint, since, adopted, stuck, why: _ })| {
+                    let (taint, stuck) = ((word(&taint.key), taint.effect), stuck.map(Box::new));
+                    (word(&uid), PackedHold { rule_name: word(&rule_name), taint, since, adopted, stuck })
                 })
                 .collect(),
             completed: take(&mut node.annotations.ledger.completed)
                 .iter()
-                .map(|(id, Completed { rule_name })| (word(id), word(rule_name)))
+                .map(|(id, Completed { rule_name, returned })| {
+                    (word(id), word(rule_name), returned.map(Box::new))
+                })
                 .collect(),
             rest: Box::new(node),
         }
@@ -138,13 +130,13 @@ impl PackedNode {
         let ledger = &mut node.annotations.ledger;
         for (uid, PackedHold { rule_name, taint: (key, effect), since, adopted, stuck }) in &self.held {
             let taint = TaintId { key: text(key), effect: *effect };
-            ledger.held.insert(text(uid), Held { rule_name: text(rule_name), taint, since: *since });
-            let details =
-                |adopted| HoldDetails { adopted, stuck: stuck.as_deref().cloned(), why: String::new() };
-            ledger.details.extend(adopted.map(|adopted| (text(uid), details(adopted))));
+            let (rule_name, stuck) = (text(rule_name), stuck.as_deref().cloned());
+            let held = Held { rule_name, taint, since: *since, why: String::new(), adopted: *adopted, stuck };
+            ledger.held.insert(text(uid), held);
         }
-        for (id, rule_name) in &self.completed {
-            ledger.completed.insert(text(id), Completed { rule_name: text(rule_name) });
+        for (id, rule_name, returned) in &self.completed {
+            let returned = returned.as_deref().copied();
+            ledger.completed.insert(text(id), Completed { rule_name: text(rule_name), returned });
         }
         node
     }
@@ -159,7 +151,7 @@ mod tests {
 
     fn node(name: &str) -> NodeView {
         let annotations = json!({
-            "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300}"#,
+            "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300,"written":{}}"#,
             "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z","adopted":true,"stuck":{"condition":"S","status":"True","since":"2026-01-01T00:00:06Z"}}"#,
             "readiness.k8s.io/pending-u2": r#"{"rule-name":"disk","reason":"Budget","since":"2026-01-01T00:00:07Z"}"#,
             "readiness.k8s.io/bootstrap-completed-u3": r#"{"rule-name":"cni"}"#,

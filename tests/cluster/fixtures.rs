@@ -62,7 +62,7 @@ fn every_annotation_and_condition_of_the_nodes_is_read_whole() {
                     Some(("held", uid)) => json!(ledger.held[uid]),
                     Some(("pending", uid)) => json!(ledger.pending[uid]),
                     Some((_, rest)) => json!(ledger.completed[rest.strip_prefix("completed-").unwrap()]),
-                    None if key == "override" => json!(read.overrule),
+                    None if key == "override" => json!(read.overrides.as_ref().unwrap().summary()),
                     None => json!(read.agent),
                 };
                 assert_keeps(&record, &serde_json::from_str(text(value)).unwrap(), &format!("{name} {key}"));
@@ -74,7 +74,7 @@ fn every_annotation_and_condition_of_the_nodes_is_read_whole() {
                 ("held", ledger.held.contains_key(&gpu)),
                 ("deferred", ledger.pending.get(&gpu).is_some_and(|it| it.wait == rules::Wait::Budget)),
                 ("booting", ledger.held.contains_key(&cni)),
-                ("overridden", read.overrule.is_some()),
+                ("overridden", read.overrides.is_some()),
                 ("rebooted", agent.rebooted),
             ];
             assert!(is_in.iter().all(|(other, is)| *is == (*other == state)), "{name}: {is_in:?}");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agent_core::{Dependencies, Guard, Reply, Request, RuleQuery};
+use agent_core::{Change, Dependencies, Guard, Reply, Request, RuleQuery};
 use daemon::{Failure, FailureKind, protobuf, request};
 use http::{HeaderValue, header::CONTENT_TYPE};
 use k8s_openapi::{
@@ -14,7 +14,7 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
 use rules::{
-    Change, CountedRule, NodeView, SlimNode,
+    CountedRule, NodeView, SlimNode,
     slots::{self, NODE_ANNOTATION, RULE_LABEL, Slot},
 };
 use serde::Deserialize;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use agent_core::{Dependencies, Pin};
+use agent_core::{Change, Dependencies, Pin};
 use rules::{
-    Change, NodeView,
-    annotations::{Annotations, Changes, Override},
+    NodeView,
+    annotations::{Annotations, Changes},
     names::is_readiness_key,
+    overrides::Override,
 };
 use serde_json::{Value, json};
 
@@ -20,8 +21,8 @@ pub fn of(change: &Change, before: &NodeView, dependencies: &Dependencies, node:
     let mut patch = Patch { node, tests: Vec::new(), edits: Vec::new() };
     patch.test_dependencies(dependencies);
     match change {
-        Change::Conditions(write, fingerprints) => {
-            patch.annotate(write.record.changes_with(fingerprints));
+        Change::Conditions(write) => {
+            patch.annotate(write.record.changes());
             let goes = |name: &str| write.set.contains_key(name) || write.delete.contains(name);
             patch.edit_list(CONDITIONS, |entry| entry["type"].as_str().is_some_and(goes), write.entries());
         }

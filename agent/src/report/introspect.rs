@@ -82,8 +82,7 @@ impl Introspection<'_> {
             let standing = node_status(rule, node, now.wall)?;
             let (judgement, ledger) = (judge(rule, node, state, now), &node.annotations.ledger);
             // Only the Node's record shows a wait that the rule alone does not explain.
-            let judgement =
-                if ledger.causes.contains_key(&rule.uid) { standing.judgement } else { judgement };
+            let judgement = if ledger.cause(&rule.uid).is_some() { standing.judgement } else { judgement };
             Some(RuleReport {
                 name: rule.name.clone(),
                 taint: rule.spec().map(|spec| printable(&spec.taint.id().to_string(), 300)),

@@ -11,12 +11,12 @@ mod warnings;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use agent_core::{Core, Report, Role, Work};
+use agent_core::{Change, Core, Report, Role, Work};
 use daemon::FailureLog;
 use jiff::Timestamp;
 use kube::Client;
 use prometheus_client::registry::Registry;
-use rules::{Change, Judgement, Moment, judge};
+use rules::{Judgement, Moment, judge};
 
 use self::{dry_run::DryRuns, events::Events, metrics::Metrics, warnings::Warnings};
 pub use self::{introspect::Introspection, systemd::Systemd};

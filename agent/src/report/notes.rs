@@ -41,7 +41,7 @@ pub fn of(before: &NodeView, write: &TaintWrite) -> Vec<Note> {
     }
     for (uid, marker) in &is.completed {
         let rule = &marker.rule_name;
-        if is.returned.contains_key(uid) && !was.returned.contains_key(uid) {
+        if marker.returned.is_some() && was.returned(uid).is_none() {
             let what =
                 "has completed bootstrap, but its taint is back; it stays until the conditions are met";
             note(rule, "TaintReturned", true, what);

@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use rules::{AGENT_READY, Agenda, AgentState, NodeView, Outcome, Rule, Status, Target, WriteBackoff};
+use rules::{AGENT_READY, AgentState, NodeView, Rule, Satisfaction, Status, Target, WriteBackoff};
 
-use crate::Report;
+use crate::{Plan, Report};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const FORGET_REPAIRS_AFTER: Duration = Duration::from_secs(600);
@@ -33,7 +33,7 @@ struct Repairs {
 #[derive(PartialEq)]
 enum Grounds {
     Verdicts(Vec<Option<Status>>),
-    Outcomes(Vec<Option<Outcome>>),
+    Satisfactions(Vec<Option<Satisfaction>>),
 }
 
 impl CompetingWriters {
@@ -44,7 +44,7 @@ impl CompetingWriters {
         // A person's override is never put off, and a new Node or a new enforcer has no history.
         if last.uid != node.uid || state.stands_by(node) {
             *self = Self::default();
-        } else if last.annotations.overrule != node.annotations.overrule {
+        } else if last.annotations.overrides != node.annotations.overrides {
             self.repairs.retain(|target, _| matches!(target, Target::Condition(_)));
         } else {
             self.undone.extend(differences(&last, node, rules, state));
@@ -52,9 +52,9 @@ impl CompetingWriters {
     }
 
     /// A change that needs no answer undoes nothing.
-    pub fn review(&mut self, agenda: &Agenda) {
-        if agenda.unknown_rules.is_empty() {
-            self.undone.retain(|target| agenda.outstanding.contains(target));
+    pub fn review(&mut self, plan: &Plan) {
+        if plan.unknown_rules.is_empty() {
+            self.undone.retain(|target| plan.outstanding.contains(target));
         }
     }
 
@@ -116,34 +116,29 @@ impl Grounds {
             );
         }
         let sharers = rules.iter().filter(|rule| Target::of(rule, node) == *target);
-        Self::Outcomes(
-            sharers.map(|rule| state.streaks.get(&rule.uid).map(|(outcome, _)| *outcome)).collect(),
+        Self::Satisfactions(
+            sharers.map(|rule| state.streaks.get(&rule.uid).map(|(satisfaction, _)| *satisfaction)).collect(),
         )
     }
 }
 
 /// The parts that are the agent's to write and differ between two revisions.
 fn differences(old: &NodeView, new: &NodeView, rules: &[Rule], state: &AgentState) -> Vec<Target> {
+    let has_same_agent = match (&old.annotations.agent, &new.annotations.agent) {
+        (Some(old), Some(new)) => old.is_same_agent(new),
+        (old, new) => old == new,
+    };
     let conditions = state.verdicts.keys().filter(|name| {
         old.conditions.get(*name) != new.conditions.get(*name)
             || new.duplicates.contains(*name)
-            || (*name == AGENT_READY && old.annotations.agent != new.annotations.agent)
+            || (*name == AGENT_READY && !has_same_agent)
     });
     let taints = rules.iter().filter_map(|rule| Some(rule.spec()?.taint.id()));
     let taints = taints.filter(|taint| old.has_taint(taint) != new.has_taint(taint));
 
     let (was, is) = (&old.annotations.ledger, &new.annotations.ledger);
     let records = was.mentions().chain(is.mentions()).map(|(id, _)| id).filter(|id| {
-        let [was, is] = [was, is].map(|of| {
-            (
-                of.held.get(*id),
-                of.stuck(id),
-                of.pending.get(*id),
-                of.causes.get(*id),
-                of.completed.get(*id),
-                of.returned.get(*id),
-            )
-        });
+        let [was, is] = [was, is].map(|of| (of.held.get(*id), of.pending.get(*id), of.completed.get(*id)));
         was != is
     });
     let records = records.map(|id| match rules.iter().find(|rule| rule.uid == *id || rule.name == *id) {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rules::{
-    AGENT_READY, AgentState, Change, Evidence, Finding, Judgement, NodeView, NodeWrite, Outcome, Target,
-};
+use rules::{AGENT_READY, AgentState, Evidence, Finding, Judgement, NodeView, Satisfaction, Target};
+
+use crate::{Change, NodeWrite};
 
 #[derive(Clone, Debug)]
 pub enum Guard {
@@ -37,7 +37,7 @@ impl Dependencies {
     ) -> Self {
         // So that any later heartbeat voids this write, should it be delayed.
         let mut conditions = BTreeMap::from([(AGENT_READY.to_owned(), Pin::Whole)]);
-        if let Change::Conditions(change, _) = &write.change {
+        if let Change::Conditions(change) = &write.change {
             conditions.extend(change.delete.iter().map(|name| (name.clone(), Pin::Whole)));
         }
         // Recording a new boot says that no rule has anything left to hold.
@@ -54,7 +54,7 @@ impl Dependencies {
             let counts = |finding: &&Finding| {
                 let name = &finding.requirement.condition;
                 !state.verdicts.contains_key(name)
-                    || (finding.outcome == Outcome::Met && !state.contested.contains_key(name))
+                    || (finding.satisfaction == Satisfaction::Met && !state.contested.contains_key(name))
             };
             for finding in judgement.assessment.deciding().filter(counts) {
                 let pin = conditions.entry(finding.requirement.condition.clone()).or_insert(Pin::Status);

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! The agent drives a [`Core`] with tokio and kube, and the simulation in `tests/` with virtual clocks and a
-//! model of the API server. `rules` says what the Node should be. This crate knows what may be in doubt, what
+//! model of the API server. `rules` says what each rule wants. This crate knows what may be in doubt, what
 //! has failed and who else writes. A `Duration` that marks a point in time is an uptime.
 
 mod budget;
@@ -19,6 +19,7 @@ mod guard;
 mod messages;
 mod own_condition;
 mod own_node;
+mod plan;
 mod retries;
 mod rule_cache;
 mod rule_fetch_jitter;
@@ -29,4 +30,5 @@ pub use self::{
     core::Core,
     guard::{Dependencies, Guard, Pin},
     messages::{Config, Input, Lease, Listing, Reply, Report, Request, Role, RuleQuery, Work},
+    plan::{Change, ConditionWrite, NodeWrite, Plan, plan},
 };

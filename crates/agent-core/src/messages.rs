@@ -3,11 +3,15 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use rules::client::{Event, Failure};
-use rules::{Boot, Mode, NodeView, NodeWrite, Rule, Target, Verdicts, bookmark::Bookmarks, slots::Slot};
-use serde::{Deserialize, Serialize};
+use rules::{
+    Boot, Mode, NodeView, Rule, Target, Verdicts,
+    bookmark::Bookmarks,
+    client::{Event, Failure},
+    slots::Slot,
+};
 
-use crate::Guard;
+use crate::{Guard, NodeWrite};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -6,10 +6,12 @@ use std::{
 };
 
 use fastrand::Rng;
-use rules::client::{Failure, FailureKind};
-use rules::{Agenda, Intent, NodeView, TaintId, Target, Wait, WriteBackoff};
+use rules::{
+    Intent, NodeView, TaintId, Target, Wait, WriteBackoff,
+    client::{Failure, FailureKind},
+};
 
-use crate::{Report, Work};
+use crate::{Plan, Report, Work};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 /// With jitter, 5 s at most: a fleet must not stay away for long after the API server is back.
@@ -104,11 +106,11 @@ impl Retries {
     }
 
     /// Forgets the failed writes that are no longer wanted. Returns whether there were any.
-    pub fn review(&mut self, agenda: &Agenda, node: &NodeView, now: Duration) -> bool {
+    pub fn review(&mut self, plan: &Plan, node: &NodeView, now: Duration) -> bool {
         let before = self.failed.len();
         let intents = |target: &Target| {
             let sharers =
-                agenda.judgements.iter().filter(|j| !j.tainted && Target::of(j.rule, node) == *target);
+                plan.judgements.iter().filter(|j| !j.tainted && Target::of(j.rule, node) == *target);
             Vec::from_iter(sharers.map(|judgement| judgement.intent))
         };
         self.forget_if(|work, retry| match work {
@@ -116,7 +118,7 @@ impl Retries {
                 Intent::Waiting(Wait::Budget | Wait::Settling) => now < retry.at + KEEP_FAILED_HOLD,
                 _ => matches!(intent, Intent::Hold | Intent::NeedsSlot),
             }),
-            Work::Write(target) => !agenda.outstanding.contains(target),
+            Work::Write(target) => !plan.outstanding.contains(target),
             _ => false,
         });
         self.failed.len() < before

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use rules::{AgentState, Evidence, Judgement, Moment, Outcome, Rule};
+use rules::{AgentState, Evidence, Judgement, Moment, Rule, Satisfaction};
 
 /// How often to look at the clock while it would matter if the process were frozen.
 const TICK: Duration = Duration::from_secs(1);
@@ -47,8 +47,8 @@ impl Timers {
     /// is sick enough to stall its agent would never be held.
     pub fn discount(&mut self, state: &mut AgentState, unwatched: Duration) {
         self.unwatched_for += unwatched;
-        for (outcome, since) in state.streaks.values_mut() {
-            let starts_over = *outcome == Outcome::Met && self.unwatched_for > TOLERANCE;
+        for (satisfaction, since) in state.streaks.values_mut() {
+            let starts_over = *satisfaction == Satisfaction::Met && self.unwatched_for > TOLERANCE;
             *since = if starts_over { self.last } else { self.last.min(*since + unwatched) };
         }
     }
@@ -63,9 +63,9 @@ pub fn clock_was_set(then: Moment, now: Moment) -> bool {
 /// When the last of the timers that are running ends.
 pub fn last_end(rules: &[Rule], state: &AgentState) -> Option<Duration> {
     let end = |rule: &Rule| match (state.streaks.get(&rule.uid)?, rule.spec()?) {
-        ((Outcome::Met, since), spec) => Some(*since + spec.release_after?),
-        ((Outcome::Unmet, since), spec) => Some(*since + spec.hold_after?),
-        ((Outcome::Undecided, _), _) => None,
+        ((Satisfaction::Met, since), spec) => Some(*since + spec.release_after?),
+        ((Satisfaction::Unmet, since), spec) => Some(*since + spec.hold_after?),
+        ((Satisfaction::Undecided, _), _) => None,
     };
     rules.iter().filter_map(end).max()
 }
@@ -86,7 +86,8 @@ mod tests {
 
     /// When a pass and a failure that both began at second 5 count from, after these steps from second 10.
     fn streaks(steps: &[(u64, bool, Option<u64>)]) -> [u64; 2] {
-        let streaks = [("a".into(), (Outcome::Met, at(5))), ("b".into(), (Outcome::Unmet, at(5)))].into();
+        let streaks =
+            [("a".into(), (Satisfaction::Met, at(5))), ("b".into(), (Satisfaction::Unmet, at(5)))].into();
         let (mut timers, mut state) = (Timers::new(at(10)), AgentState { streaks, ..AgentState::default() });
         for &(now, could_see, deadline) in steps {
             timers.advance(&mut state, could_see, deadline.map(at), at(now));

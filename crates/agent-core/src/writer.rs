@@ -2,8 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use rules::client::{Failure, FailureKind};
-use rules::{NodeView, NodeWrite, Target};
+use rules::{
+    NodeView, Target,
+    client::{Failure, FailureKind},
+};
+
+use crate::NodeWrite;
 
 /// How often a write may be passed over for more urgent ones.
 const PATIENCE: u32 = 3;
@@ -123,7 +127,7 @@ mod tests {
                 decisions: vec![],
                 completes: vec![],
             };
-            NodeWrite { targets: vec![Target::Condition(name.into())], change: rules::Change::Taints(empty) }
+            NodeWrite { targets: vec![Target::Condition(name.into())], change: crate::Change::Taints(empty) }
         };
         let (mut writer, writes) = (Writer::default(), [write("urgent"), write("patient")]);
         let is_urgent = [(); 8].map(|()| {

@@ -8,6 +8,7 @@ pub mod kubeconfig;
 mod nist_p521;
 mod proxy;
 pub mod tls;
+mod unusable;
 mod watch;
 
 pub use backoff::Backoff;

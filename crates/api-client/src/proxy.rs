@@ -5,7 +5,7 @@ use std::{env, net::IpAddr};
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
-use crate::kubeconfig::Unusable;
+use crate::unusable::Unusable;
 
 /// The kubeconfig's `proxy-url` is always used. The environment's is not for loopback or what `NO_PROXY` lists.
 pub fn choose(proxy_url: Option<&str>, server: &Uri) -> Result<Option<Uri>, Unusable> {

@@ -5,51 +5,53 @@
 //!
 //! ```text
 //! Rule ───────┐
-//! NodeView ───┼─► judge ─► Judgement ─┬─► agenda ───► Agenda     what the agent does next
-//! AgentState ─┘   (one per rule)      ├─► node_status ───► NodeStatus   what the shim and the plugin show
-//!                                     └─► forecast ─► Forecast   what a rule would do if it were enforced
+//! NodeView ───┼─► judge ─► Judgement ─┬─► Draft ───────► TaintWrite  what the agent or `release` writes
+//! AgentState ─┘   (one per rule)      ├─► node_status ─► NodeStatus  what the shim and the plugin show
+//!                                     └─► forecast ────► Forecast    what a rule would do if it were enforced
 //! ```
 //!
-//! Structs that implement `Default` may gain fields: build them with `..Default::default()`.
+//! The folders build on each other in this order: `api`, `stored`, `judging`, `taints`.
 
-mod agent;
-pub mod annotations;
 pub mod api;
-mod assess;
-pub mod bookmark;
 pub mod client;
-mod condition;
 pub mod duration;
-mod escalation;
-mod forecast;
-pub mod history;
-mod judge;
+mod judging;
 pub mod names;
-mod node;
-mod node_status;
-pub mod overrides;
-mod plan;
-mod rule;
-pub mod slots;
+mod stored;
+mod taints;
 pub mod text;
 
-pub use agent::{AgentState, Boot, Mode, Moment, Sighting, WriteBackoff};
 pub use api::{
-    ConditionPolicy, Effect, EnforcementMode, NodeReadinessRule, Requirement, RuleTaint, Selector, Spec,
-    TaintId,
+    condition::{
+        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, Verdict, Verdicts,
+        WRITE_REFUSED, is_kubernetes_condition,
+    },
+    max_held::MaxHeld,
+    node_selector::NodeSelector,
+    rule::{CountedRule, Rule, StoredRule},
+    selector::Selector,
+    spec::{
+        ConditionPolicy, Effect, EnforcementMode, NodeReadinessRule, Requirement, RuleTaint, Spec, TaintId,
+    },
 };
-pub use assess::{Assessment, Evidence, Finding, Outcome};
-pub use condition::{
-    AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, Verdict, Verdicts,
-    WRITE_REFUSED, is_kubernetes_condition,
+pub use judging::{
+    agent_state::{AgentState, Moment, Sighting, WriteBackoff},
+    assess::{Assessment, Evidence, Finding, Satisfaction, is_from_last_boot},
+    escalation::{Escalation, HoldAge},
+    forecast::{Forecast, forecast, keepers},
+    judge::{Freeze, Intent, Judgement, judge},
+    node_status::{AgentHealth, HoldState, NodeStatus, Tally, node_status, unclaimed_taints},
+    target::Target,
 };
-pub use escalation::{Escalation, HoldAge};
-pub use forecast::{Forecast, forecast, keepers};
-pub use judge::{Freeze, Intent, Judgement, Wait, judge};
-pub use node::{NodeView, SlimNode};
-pub use node_status::{AgentHealth, HoldState, NodeStatus, Tally, node_status, unclaimed_taints};
-pub use plan::{
-    Action, Agenda, Change, ConditionWrite, Decision, NodeWrite, Overruling, Reason, Step, TaintWrite,
-    Target, agenda, overrule, plan, set_overrides,
+pub use stored::{
+    agent_record::{Boot, Mode},
+    annotations, bookmark, history,
+    ledger::Wait,
+    node::{NodeView, SlimNode},
+    overrides, slots,
 };
-pub use rule::{CountedRule, Rule, StoredRule};
+pub use taints::{
+    decision::{Action, Decision, Reason},
+    draft::{Draft, TaintWrite, unknown_rules, voids_bootstrap},
+    release::set_overrides,
+};

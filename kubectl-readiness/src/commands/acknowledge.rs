@@ -64,7 +64,7 @@ impl Acknowledge {
         let plan = |node: &NodeView| Some(self.write(node, word.clone()?));
         let Written { after: node, .. } = guarded(cluster, node, self.dry_run, plan).await?;
 
-        let others = node.annotations.fingerprints.bookmarks.keys();
+        let others = node.annotations.agent.iter().flat_map(|record| record.bookmarks.keys());
         let others =
             others.filter(|other| **other != self.condition && node.standing_failure(other).is_some());
         self.output.show(&Acknowledged {

@@ -117,7 +117,7 @@ impl Preview {
         let stored = cluster.rules_if_served().await?.unwrap_or_default();
         let mut nodes = cluster.nodes(self.selector.as_deref()).await?;
         // An override runs out, and the rule stays.
-        nodes.iter_mut().for_each(|node| node.annotations.overrule = None);
+        nodes.iter_mut().for_each(|node| node.annotations.overrides = None);
         let templates = templates(cluster).await?;
 
         let schedulable: BTreeSet<&str> =
@@ -169,11 +169,11 @@ impl Preview {
     }
 }
 
-fn enforced(NamedSpec { name, spec, additions }: &NamedSpec, stored: &[Rule], nodes: &[NodeView]) -> Rule {
+fn enforced(NamedSpec { name, spec }: &NamedSpec, stored: &[Rule], nodes: &[NodeView]) -> Rule {
     // Applying the file to a rule that exists keeps its UID, and with it its bootstrap markers.
     let uid = stored.iter().find(|rule| rule.name == *name).map_or("", |rule| &rule.uid);
     let live = Spec { dry_run: false, suspend: false, ..spec.clone() };
-    let mut rule = Rule::with_additions(name, uid, live, additions.clone());
+    let mut rule = Rule::new(name, uid, live);
     rule.set_matched(
         nodes.iter().filter(|node| spec.node_selector.matches(&node.labels)).count().try_into().ok(),
     );
@@ -256,7 +256,7 @@ impl Impact {
             }
         }
         impact.matched = matched.len();
-        let most = rule.spec().and_then(|spec| spec.max_held).and_then(|most| usize::try_from(most).ok());
+        let most = rule.max_held().and_then(|most| usize::try_from(most).ok());
         impact.budget = most.filter(|most| *most < impact.newly_held().len());
 
         // A pool that is scaled to zero has no node to go by, only the rule's own labels.

@@ -10,10 +10,9 @@ use k8s_openapi::api::{authentication::v1::SelfSubjectReview, coordination::v1::
 use kube::api::{ListParams, PostParams};
 use rules::{
     HELD_TOO_LONG, HoldState, NodeView, Rule, Wait,
-    annotations::Override,
     duration::{self, whole_seconds},
     node_status,
-    overrides::{EVERY_RULE, Signed},
+    overrides::{EVERY_RULE, Override, Signed},
     set_overrides,
     slots::{RULE_LABEL, Slot},
 };
@@ -202,17 +201,17 @@ async fn whoami(cluster: &Cluster) -> Option<String> {
 fn release(node: &NodeView, rules: &[Rule], order: &Signed, now: Timestamp) -> Write {
     let mut overrides = node.annotations.overrides(now);
     overrides.add(order.clone());
-    Write::Node(set_overrides(node, rules, &overrides, now).patch)
+    Write::Node(set_overrides(node, rules, &overrides, now))
 }
 
 /// With a dead agent the condition would stay, and a repair tool would replace a node that is back in service.
 fn end_escalations(node: &NodeView) -> Option<Write> {
-    let details = node.annotations.ledger.details.values();
-    let standing = Vec::from_iter(details.filter_map(|it| Some(&it.stuck.as_ref()?.condition)));
+    let holds = node.annotations.ledger.held.values();
+    let escalated = Vec::from_iter(holds.filter_map(|it| Some(&it.stuck.as_ref()?.condition)));
     let ended = node
         .conditions
         .iter()
-        .filter(|(name, shown)| shown.reason == HELD_TOO_LONG && !standing.contains(name));
+        .filter(|(name, shown)| shown.reason == HELD_TOO_LONG && !escalated.contains(name));
     let ended = Vec::from_iter(ended.map(|(name, _)| json!({"type": name, "$patch": "delete"})));
     let patch =
         json!({"metadata": {"resourceVersion": node.resource_version}, "status": {"conditions": ended}});
@@ -220,7 +219,7 @@ fn end_escalations(node: &NodeView) -> Option<Write> {
 }
 
 fn has_override(node: &NodeView) -> bool {
-    node.annotations.overrule.is_some() || node.annotations.unreadable.contains_key(&Override::key())
+    node.annotations.overrides.is_some() || node.annotations.unreadable.contains_key(&Override::key())
 }
 
 impl NextInLine {

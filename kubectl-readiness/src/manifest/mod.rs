@@ -12,7 +12,6 @@ use anyhow::{Result, bail, ensure};
 use kube::Resource;
 use rules::{
     NodeReadinessRule, Spec,
-    api::Additions,
     names::{is_dns_subdomain, is_label_value, is_qualified_name},
 };
 use serde::{Deserialize, Serialize};
@@ -25,7 +24,6 @@ use crate::output::{clean, note};
 pub struct NamedSpec {
     pub name: String,
     pub spec: Spec,
-    pub additions: Additions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -119,14 +117,14 @@ impl Document {
         }
         let unreadable = |error| vec![self.error("spec", error)];
         let spec = Spec::deserialize(&value["spec"]).map_err(unreadable)?;
-        let additions = Additions::read(&value["spec"]).map_err(unreadable)?;
+
         let metadata = &value["metadata"];
         let mut findings = self.check_metadata(metadata);
-        let problems = [spec.problems(), additions.problems(&spec)].concat();
+        let problems = spec.problems();
         findings.extend(problems.iter().map(|problem| self.error(problem.field, &problem.message)));
         let name =
             metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned();
-        if findings.is_empty() { Ok(NamedSpec { name, spec, additions }) } else { Err(findings) }
+        if findings.is_empty() { Ok(NamedSpec { name, spec }) } else { Err(findings) }
     }
 
     fn check_metadata(&self, metadata: &Value) -> Vec<Finding> {

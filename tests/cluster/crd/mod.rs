@@ -3,7 +3,7 @@
 pub mod cases;
 
 use harness::{Cluster, RULES, eventually_eq, rule, unique};
-use rules::{Spec, api::Additions};
+use rules::Spec;
 use serde_json::{Value, json};
 
 pub const CRD: &str =
@@ -56,9 +56,7 @@ async fn each_rule_is_admitted_or_refused_with_what_to_change_and_the_offline_ch
             (Some(said), Some(words)) => said.contains(words),
             (said, words) => said.is_none() && words.is_none(),
         };
-        let offline = serde_json::from_value::<Spec>(manifest["spec"].clone()).and_then(|spec| {
-            Ok([spec.problems(), Additions::read(&manifest["spec"])?.problems(&spec)].concat())
-        });
+        let offline = serde_json::from_value::<Spec>(manifest["spec"].clone()).map(|spec| spec.problems());
         if !is_right || offline.as_ref().is_ok_and(Vec::is_empty) != refusal.is_none() {
             wrong.push(format!(
                 "{:.300}\n  expected {refusal:?}\n  server: {said:?}\n  offline: {offline:?}",

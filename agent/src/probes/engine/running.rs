@@ -64,7 +64,7 @@ impl Running {
         let acknowledged = node.annotations.acknowledged.as_ref().and_then(|all| all.get(&condition));
         let acknowledged = acknowledged.filter(|it| it.boot_id == boot.id);
         if !self.resumed {
-            let inheritance = match node.annotations.fingerprints.bookmarks.get(&condition).cloned() {
+            let inheritance = match node.bookmark(&condition).cloned() {
                 bookmark if is_this_boots => Inheritance { bookmark, last_boots_file: None },
                 bookmark => Inheritance { bookmark: None, last_boots_file: bookmark.and_then(|it| it.file) },
             };

@@ -5,10 +5,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use rules::client::Failure;
-use rules::{Agenda, Rule};
+use rules::{Rule, client::Failure};
 
-use crate::{RuleQuery, Work, retries::Retries, rule_cache::RuleCache};
+use crate::{Plan, RuleQuery, Work, retries::Retries, rule_cache::RuleCache};
 
 /// Even if every node waits and the status never rests, a fleet asks no more than 50 times a second.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(20);
@@ -29,16 +28,15 @@ struct Count {
 }
 
 impl Counts {
-    /// The reads to start now. A rule that awaits one is taken off the agenda's wanted slots.
+    /// The reads to start now. A rule that awaits one is taken off the plan's wanted slots.
     pub fn ask(
         &mut self,
-        agenda: &mut Agenda,
+        plan: &mut Plan,
         rules: &RuleCache,
         retries: &mut Retries,
         now: Duration,
     ) -> Vec<RuleQuery> {
-        let goes_by_count =
-            |rule: &&Rule| rule.additions().max_held_percent.is_some() && agenda.awaits_slot(&rule.uid);
+        let goes_by_count = |rule: &&Rule| rule.has_percentage() && plan.awaits_slot(&rule.uid);
         let awaiting: Vec<&Rule> = rules.rules().iter().filter(goes_by_count).collect();
         let is_awaiting = |name: &str| awaiting.iter().any(|rule| rule.name == name);
         self.0.retain(|name, count| count.is_in_flight || is_awaiting(name));
@@ -48,7 +46,7 @@ impl Counts {
         for Rule { name, uid, .. } in awaiting {
             let Some(revision) = rules.revision(name) else { continue };
             let count = self.0.entry(name.clone()).or_default();
-            let is_trying = agenda.slots_wanted.iter().any(|(wanted, _)| wanted == uid);
+            let is_trying = plan.slots_wanted.iter().any(|(wanted, _)| wanted == uid);
             count.is_for_this_try &= is_trying;
             let is_wanted = if is_trying { !count.is_for_this_try } else { count.next_at <= now };
             let is_outdated = count.revision.as_deref() != Some(revision) && !count.is_in_flight;
@@ -56,7 +54,7 @@ impl Counts {
                 (count.revision, count.is_in_flight) = (Some(revision.to_owned()), true);
                 queries.push(RuleQuery::Count { name: name.clone(), resource_version: revision.to_owned() });
             }
-            agenda.slots_wanted.retain(|(wanted, _)| wanted != uid || !count.is_in_flight);
+            plan.slots_wanted.retain(|(wanted, _)| wanted != uid || !count.is_in_flight);
         }
         queries
     }

@@ -9,15 +9,19 @@ mod waiting;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use rules::client::{Event, Failure, FailureKind};
-use rules::{Agenda, AgentState, NodeView, Rule, slots::Slot};
+use rules::{
+    AgentState, NodeView, Rule,
+    client::{Event, Failure, FailureKind},
+    slots::Slot,
+};
+
+use crate::{Lease, Plan, Request, Work, retries::Retries};
 
 pub use self::counts::Counts;
 use self::{
     owned::{Owned, Trust},
     waiting::Waiting,
 };
-use crate::{Lease, Request, Work, retries::Retries};
 
 /// The API server abandons a request after a minute, so by then it has landed or never will.
 const LATEST_LANDING: Duration = Duration::from_secs(70);
@@ -199,21 +203,21 @@ impl Budget {
         self.waiting.refresh(rules, state, &mut retries.rng, now);
     }
 
-    /// The next request on the Leases, and whether `agenda` must be made again because of what was learnt.
+    /// The next request on the Leases, and whether `plan` must be made again because of what was learnt.
     pub fn act(
         &mut self,
-        agenda: &Agenda,
+        plan: &Plan,
         node: &NodeView,
         retries: &mut Retries,
         now: Duration,
     ) -> (Option<Request>, bool) {
         // An earlier Node of this name was escalated and replaced. That counts until the shim says otherwise.
         self.owned.retain(|slot| !slot.is_for_escalation() || slot.node_uid == node.uid);
-        self.owned.unconfirm(|slot| !agenda.is_about_to_use(&slot.rule_uid) || !agenda.needs(slot));
+        self.owned.unconfirm(|slot| !plan.is_about_to_use(&slot.rule_uid) || !plan.needs(slot));
         let (mut request, mut replan) = (None, false);
         if self.in_flight.is_none() {
-            let (free, is_held_up) = self.free(agenda, node, retries, now);
-            let (take, is_refused) = self.take(agenda, node, retries, free.is_none(), now);
+            let (free, is_held_up) = self.free(plan, node, retries, now);
+            let (take, is_refused) = self.take(plan, node, retries, free.is_none(), now);
             (request, replan) =
                 (free.or(take).or_else(|| self.audit(retries, now)), is_held_up || is_refused);
             (self.in_flight, self.reply_is_stale, self.listed) = (request.clone(), false, None);
@@ -221,7 +225,7 @@ impl Budget {
                 self.audits.retain(|at| *at > now);
             }
         }
-        let waits = |id: &str| agenda.awaits_slot(id);
+        let waits = |id: &str| plan.awaits_slot(id);
         self.waiting.retain(waits);
         retries.forget(|work| match work {
             Work::TakeSlot(uid) => !waits(uid),
@@ -234,17 +238,17 @@ impl Budget {
     /// A slot to delete, and whether one has just been found to wait for a heartbeat.
     fn free(
         &mut self,
-        agenda: &Agenda,
+        plan: &Plan,
         node: &NodeView,
         retries: &Retries,
         now: Duration,
     ) -> (Option<Request>, bool) {
         let is_useless = |&(slot, trust): &(&Slot, Trust)| {
-            let is_wanted = agenda.slots_wanted.iter().any(|(uid, _)| *uid == slot.rule_uid);
+            let is_wanted = plan.slots_wanted.iter().any(|(uid, _)| *uid == slot.rule_uid);
             // Until then, the last process's deletion of the other one could still land.
             let is_spare = self.owned.best(&slot.rule_uid, &node.uid).is_some_and(|(best, _)| best != slot)
                 && now >= self.started_at + LATEST_LANDING;
-            !agenda.needs(slot) || is_spare || (is_wanted && trust < Trust::Created)
+            !plan.needs(slot) || is_spare || (is_wanted && trust < Trust::Created)
         };
         let is_due = |slot: &&Slot| retries.is_due(&Work::FreeSlot(slot.rule_uid.clone()), now);
         let slot = self.owned.iter().filter(is_useless).map(|(slot, _)| slot).find(is_due).cloned();
@@ -257,14 +261,14 @@ impl Budget {
     /// The next step towards a slot, if `may_ask`, and whether a rule has just been refused one.
     fn take(
         &mut self,
-        agenda: &Agenda,
+        plan: &Plan,
         node: &NodeView,
         retries: &mut Retries,
         may_ask: bool,
         now: Duration,
     ) -> (Option<Request>, bool) {
         let mut is_refused = false;
-        for &(uid, max_held) in agenda.slots_wanted.iter().filter(|_| may_ask) {
+        for &(uid, max_held) in plan.slots_wanted.iter().filter(|_| may_ask) {
             let must_free = self.owned.best(uid, &node.uid).is_some_and(|(_, trust)| trust < Trust::Created);
             let next = if must_free { Work::FreeSlot(uid.to_owned()) } else { Work::ListSlots };
             match (&self.last_failure, &self.listed) {

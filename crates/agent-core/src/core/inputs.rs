@@ -2,16 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rules::client::{Event, Failure, FailureKind};
-use rules::{AGENT_READY, Action, Change, Moment, NodeView, NodeWrite, Target};
+use rules::{
+    AGENT_READY, Action, Moment, NodeView, Target,
+    client::{Event, Failure, FailureKind},
+};
 
-use super::Core;
 use crate::{
-    Input, Reply, Report, RuleQuery, Work,
+    Change, Input, NodeWrite, Reply, Report, RuleQuery, Work,
     contact::UNNOTICED,
     rule_fetch_jitter,
     writer::{Conflict, Sent},
 };
+
+use super::Core;
 
 impl Core {
     pub(super) fn take(&mut self, input: Input, now: Moment) {
@@ -141,7 +144,7 @@ impl Core {
             }
             // A second heartbeat within the same second changes nothing, and so voids no guard.
             let [was, is] =
-                [&sent.before, after].map(|n| (&n.annotations.fingerprints, n.conditions.get(AGENT_READY)));
+                [&sent.before, after].map(|n| (&n.annotations.agent, n.conditions.get(AGENT_READY)));
             if was != is {
                 self.budget.heartbeat_landed();
             }

@@ -63,7 +63,7 @@ impl Core {
             mode: config.mode,
             boot: config.boot.clone(),
             heartbeat: config.heartbeat,
-            observes_promptly: true,
+
             jitter: config.heartbeat.mul_f64(retries.rng.f64() / 10.0),
             ..AgentState::default()
         };

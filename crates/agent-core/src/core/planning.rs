@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rules::{AGENT_READY, Agenda, Change, HELD_TOO_LONG, Moment, NodeView, NodeWrite, Target, agenda, judge};
+use rules::{AGENT_READY, HELD_TOO_LONG, Moment, NodeView, Target, judge};
+
+use crate::{
+    Change, Dependencies, Guard, NodeWrite, Plan, Report, Request, Role, RuleQuery, Work, own_condition,
+    plan, timers, writer::Sent,
+};
 
 use super::Core;
-use crate::{
-    Dependencies, Guard, Report, Request, Role, RuleQuery, Work, own_condition, timers, writer::Sent,
-};
 
 impl Core {
     pub(super) fn plan(&mut self, now: Moment) {
@@ -117,38 +119,38 @@ impl Core {
 
     /// Starts whatever can be started. Returns when time alone may change that.
     fn enforce(&mut self, node: &Arc<NodeView>, now: Moment) -> Option<Duration> {
-        let mut agenda = agenda(node, self.rules.rules(), &self.state, now);
-        let (wake_in, is_complete) = (agenda.wake_in, self.state.rules_are_current);
+        let mut plan = plan(node, self.rules.rules(), &self.state, now);
+        let (wake_in, is_complete) = (plan.wake_in, self.state.rules_are_current);
         if is_complete {
-            let counts = self.counts.ask(&mut agenda, &self.rules, &mut self.retries, now.uptime);
+            let counts = self.counts.ask(&mut plan, &self.rules, &mut self.retries, now.uptime);
             self.requests.extend(counts.into_iter().map(Request::ReadRule));
-            let (request, replan) = self.budget.act(&agenda, node, &mut self.retries, now.uptime);
+            let (request, replan) = self.budget.act(&plan, node, &mut self.retries, now.uptime);
             self.requests.extend(request);
             if replan {
                 self.schedule.is_outdated = true;
                 return None;
             }
-            self.schedule.is_outdated |= self.retries.review(&agenda, node, now.uptime);
-            self.competitors.review(&agenda);
-            self.schedule.awaits_heartbeat = agenda.judgements.iter().any(timers::awaits_heartbeat);
+            self.schedule.is_outdated |= self.retries.review(&plan, node, now.uptime);
+            self.competitors.review(&plan);
+            self.schedule.awaits_heartbeat = plan.judgements.iter().any(timers::awaits_heartbeat);
         }
 
-        let chosen = self.writer.choose(&agenda.writes).filter(|_| now.uptime >= self.writer.paused_until);
-        let involved = agenda.judgements.iter().filter(|judgement| {
+        let chosen = self.writer.choose(&plan.writes).filter(|_| now.uptime >= self.writer.paused_until);
+        let involved = plan.judgements.iter().filter(|judgement| {
             chosen.is_some_and(|write| write.targets.contains(&Target::of(judgement.rule, node)))
         });
         let must_check = self.contact.check(involved, now.uptime);
         let write = chosen.filter(|_| !must_check).map(|write| {
-            self.writer.pass_over(&agenda.writes, write);
+            self.writer.pass_over(&plan.writes, write);
             let guard = match self.writer.is_narrow(now.uptime) {
-                true => Guard::Only(Dependencies::of(write, &agenda.judgements, node, &self.state)),
+                true => Guard::Only(Dependencies::of(write, &plan.judgements, node, &self.state)),
                 false => Guard::Revision,
             };
             (write.clone(), guard)
         });
 
-        let is_decided = self.is_decided(&agenda, node);
-        let look_ups = agenda.unknown_rules.iter();
+        let is_decided = self.is_decided(&plan, node);
+        let look_ups = plan.unknown_rules.iter();
         let look_ups =
             look_ups.map(|&(id, name)| RuleQuery::LookUp { name: name.clone(), id: id.clone() }).collect();
         let change = write.as_ref().map(|(write, _)| &write.change);
@@ -172,11 +174,11 @@ impl Core {
     }
 
     /// Heartbeats may follow each other without a break, so conditions need only have been written once.
-    fn is_decided(&self, agenda: &Agenda, node: &NodeView) -> bool {
+    fn is_decided(&self, plan: &Plan, node: &NodeView) -> bool {
         let is_routine =
             |target: &Target| matches!(target, Target::Condition(_)) && self.schedule.has_published;
-        agenda.unknown_rules.is_empty()
-            && agenda.outstanding.iter().all(is_routine)
+        plan.unknown_rules.is_empty()
+            && plan.outstanding.iter().all(is_routine)
             && !node.predates(&self.state.boot)
     }
 

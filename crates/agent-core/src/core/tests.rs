@@ -4,16 +4,17 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rules::client::{Event, Failure, FailureKind};
 use rules::{
-    AGENT_READY, Boot, Change, Condition, Mode, Status, Verdict,
+    AGENT_READY, Boot, Condition, Mode, Status, Verdict,
     bookmark::{Bookmark, Bookmarks},
+    client::{Event, Failure, FailureKind},
     slots::Slot,
 };
+
+use crate::{Change, Lease, Listing, Reply, RuleQuery};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Lease, Listing, Reply, RuleQuery};
 
 struct Script {
     core: Core,
@@ -158,12 +159,8 @@ impl Script {
             Request::ReadNode => ("read", Reply::Node(Ok(Arc::new(self.node.clone())))),
             Request::WriteNode { write, .. } => match &write.change {
                 Change::Taints(write) => ("taints", Reply::Node(Ok(self.edit(|node| write.apply(node))))),
-                Change::Conditions(write, fingerprints) => {
-                    let apply = |node: &mut NodeView| {
-                        write.apply(node);
-                        node.annotations.fingerprints.bookmarks = fingerprints.bookmarks.clone();
-                    };
-                    ("conditions", Reply::Node(Ok(self.edit(apply))))
+                Change::Conditions(write) => {
+                    ("conditions", Reply::Node(Ok(self.edit(|node| write.apply(node)))))
                 }
             },
             Request::ReadRule(query) => ("rule", Reply::Rule(query, Ok(Box::new(self.rule.clone())))),
@@ -239,7 +236,7 @@ fn a_bookmark_that_keeps_moving_reaches_the_node_ever_less_often() {
         script.probe_with(Status::False, bookmarks.clone());
         pauses.push(script.wait(100.0));
         assert_eq!(script.grant(), ["conditions"]);
-        assert_eq!(script.node.annotations.fingerprints.bookmarks, bookmarks);
+        assert_eq!(script.node.annotations.agent.as_ref().unwrap().bookmarks, bookmarks);
     }
     assert_eq!(pauses, [1.0, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0]);
     assert_eq!(script.wait(100.0), 100.0);
@@ -668,7 +665,7 @@ fn a_rule_under_the_same_name_does_not_keep_the_taint_of_its_predecessor() {
 fn a_bootstrap_marker_that_names_a_rule_which_the_watch_has_missed_stays() {
     let mut script = Script::new(json!({}));
     [Event::Init, Event::InitDone].into_iter().for_each(|event| script.tell(Input::Rules(event)));
-    let marker = rules::annotations::Completed { rule_name: "r".into() };
+    let marker = rules::annotations::Completed { rule_name: "r".into(), returned: None };
     script.see(|node| drop(node.annotations.ledger.completed.insert("r".into(), marker)));
     assert_eq!((script.grant(), script.node.annotations.ledger.completed.len()), (vec!["rule"], 1));
 }

@@ -5,9 +5,12 @@ use std::{
     time::Duration,
 };
 
-use agent_core::{Config, Core, Input, Report, Request, Role};
-use rules::client::{Event, FailureKind};
-use rules::{Boot, Change, Mode, Moment, PROBE_PASSED, Status, Target, Verdict, duration::whole_seconds};
+use agent_core::{Change, Config, Core, Input, Report, Request, Role};
+use rules::{
+    Boot, Mode, Moment, PROBE_PASSED, Status, Target, Verdict,
+    client::{Event, FailureKind},
+    duration::whole_seconds,
+};
 
 use crate::{
     network::{Line, Watch},

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use rules::client::FailureKind;
-use rules::{Condition, Mode, NodeView, Rule, Spec, Status, annotations::Override, duration::whole_seconds};
+use rules::{
+    Condition, MaxHeld, Mode, NodeView, Rule, Spec, Status, client::FailureKind, duration::whole_seconds,
+    overrides::Override,
+};
 
 use crate::{
     network::Watch,
@@ -69,9 +71,12 @@ impl World {
             2 | 3 => rule.set_matched(scenario::matched(rng)),
             _ => {
                 let spec = rule.spec().unwrap().clone();
-                let max_held = spec.max_held.map(|_| rng.u32(1..=2));
+                let max_held = spec.max_held.map(|most| match (most, rng.u32(1..=2)) {
+                    (MaxHeld::Nodes(_), nodes) => MaxHeld::Nodes(nodes),
+                    (percent, _) => percent,
+                });
                 let spec = Spec { dry_run: one_in(rng, 6), suspend: one_in(rng, 6), max_held, ..spec };
-                let mut edited = Rule::with_additions(&rule.name, &rule.uid, spec, rule.additions().clone());
+                let mut edited = Rule::new(&rule.name, &rule.uid, spec);
                 edited.set_matched(rule.matched());
                 (edited.generation, edited.terminating) = (rule.generation + 1, rule.terminating);
                 rule = edited;
@@ -166,7 +171,7 @@ impl World {
         let rules = self.rng.choice(self.store.rules.keys()).cloned().into_iter().collect();
         let order =
             Override { rules, until: wall(self.now + time, self.hosts[host].skew), reason: String::new() };
-        self.edit_node(host, |node| node.annotations.overrule = Some(order));
+        self.edit_node(host, |node| node.annotations.overrides = Some(order.into()));
     }
 
     fn replace_node(&mut self, host: usize) {
@@ -228,9 +233,7 @@ impl World {
 
     pub fn remove_record(&mut self, host: usize, mode: Mode) {
         self.edit_node(host, |node| {
-            if node.annotations.agent.take_if(|record| record.mode == mode).is_some() {
-                node.annotations.fingerprints = Default::default();
-            }
+            node.annotations.agent.take_if(|record| record.mode == mode);
         });
     }
 
@@ -242,9 +245,7 @@ impl World {
                 self.edit_node(host, |node| node.taints.retain(|taint| taint.key != KEYS[0]))
             }
             Adversary::RemovesOwners => self.edit_node(host, |node| {
-                let ledger = &mut node.annotations.ledger;
-                ledger.held.retain(|_, held| held.taint.key != KEYS[0]);
-                ledger.details.retain(|uid, _| ledger.held.contains_key(uid));
+                node.annotations.ledger.held.retain(|_, held| held.taint.key != KEYS[0]);
             }),
             Adversary::RemovesRecord => self.remove_record(host, Mode::Host),
             Adversary::OverwritesCondition if !self.store.nodes[host].reported.contains_key(PROBED[0]) => {

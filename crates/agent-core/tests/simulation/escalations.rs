@@ -30,7 +30,7 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
         world.coverage.insert("an escalation");
         world
             .coverage
-            .extend(is.details[uid].adopted.then_some("an escalation of a node that registered tainted"));
+            .extend(is.held[uid].adopted.then_some("an escalation of a node that registered tainted"));
     }
     for alarm in ALARMS {
         let [was, is] = [before, after].map(|node| node.conditions.get(alarm));

@@ -3,9 +3,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use agent_core::{Input, Lease, Listing, Reply, Request};
-use rules::client::{Event, Failure, FailureKind};
-use rules::{Change, NodeView};
+use agent_core::{Change, Input, Lease, Listing, Reply, Request};
+use rules::{
+    NodeView,
+    client::{Event, Failure, FailureKind},
+};
 
 use crate::{
     safety::Knowledge,
@@ -233,14 +235,16 @@ fn brief_node(node: &NodeView) -> String {
         ledger.completed.keys(),
         Vec::from_iter(conditions),
         record.map(|record| (record.mode, &record.boot_id)),
-        node.annotations.overrule.as_ref().map(|order| &order.rules),
+        Vec::from_iter(
+            node.annotations.overrides.iter().flat_map(|all| all.iter()).map(|it| &it.order.rules)
+        ),
     )
 }
 
 fn brief_request(request: &Request) -> String {
     let Request::WriteNode { before, write, guard } = request else { return format!("{request:?}") };
     let what = match &write.change {
-        Change::Conditions(change, _) => format!("set {:?} delete {:?}", change.set.keys(), change.delete),
+        Change::Conditions(change) => format!("set {:?} delete {:?}", change.set.keys(), change.delete),
         Change::Taints(change) => {
             format!(
                 "taints {:?}",

@@ -99,8 +99,7 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
     let (node, ledger) = (sight.node, &sight.node.annotations.ledger);
     let rule = |uid: &String| sight.agent.rules.iter().find(|rule| rule.uid == *uid && !rule.terminating);
     let has_heir = |name: &String| {
-        let mut heirs =
-            sight.agent.rules.iter().filter(|heir| heir.additions().predecessor.as_ref() == Some(name));
+        let mut heirs = sight.agent.rules.iter().filter(|heir| heir.predecessor() == Some(name));
         heirs.any(|heir| !ledger.completed.contains_key(&heir.uid))
     };
     let is_in_the_way = matches!(
@@ -188,7 +187,7 @@ fn check_taint(world: &World, sight: &Sight, key: &str, adversary: Adversary) ->
         let wait = ledger.pending.get(&rule.uid).map(|pending| pending.wait);
         assert_eq!(wait, Some(Wait::Budget), "{key} is missing");
         let taken = world.store.leases.iter().filter(|(lease, _)| lease.slot.rule_uid == rule.uid).count();
-        let cause = ledger.causes.get(&rule.uid);
+        let cause = ledger.cause(&rule.uid);
         if adversary == Adversary::WrongNamespace {
             assert!(cause.is_some_and(|cause| cause.contains("--namespace")), "it blames {cause:?}");
         } else {

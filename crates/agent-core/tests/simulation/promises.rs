@@ -40,8 +40,9 @@ impl<'a> Sight<'a> {
     }
 
     pub fn is_overridden(&self, rule: &Rule) -> bool {
-        let order = self.node.annotations.overrule.as_ref();
-        order.is_some_and(|order| order.rules.contains(&rule.name) && self.agent.wall < order.until)
+        let mut orders =
+            self.node.annotations.overrides.iter().flat_map(|all| all.iter()).map(|it| &it.order);
+        orders.any(|order| order.rules.contains(&rule.name) && self.agent.wall < order.until)
     }
 
     /// The rules that have a say on the taint `key`.
@@ -107,7 +108,7 @@ impl Case<'_> {
 
     pub fn is_complete_on(&self, node: &NodeView) -> bool {
         let (markers, predecessor) =
-            (&node.annotations.ledger.completed, self.rule.additions().predecessor.as_ref());
+            (&node.annotations.ledger.completed, self.spec.node_selector.predecessor.as_ref());
         let was_overridden =
             node.annotations.ledger.history.holds.iter().any(|it| it.uid.as_ref() == Some(&self.rule.uid));
         let inherits = !self.owns()

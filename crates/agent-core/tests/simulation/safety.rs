@@ -60,10 +60,9 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
     if sight.has_just_rebooted() && after.annotations.agent != before.annotations.agent {
         check_new_boot(&sight, after, &mut coverage);
     }
-    let causes = &after.annotations.ledger.causes;
-    coverage.extend(
-        causes.values().any(|cause| cause.contains("last readiness taint")).then_some("a last taint kept"),
-    );
+    let mut causes = after.annotations.ledger.pending.values().filter_map(|it| it.cause.as_ref());
+    coverage
+        .extend(causes.any(|cause| cause.contains("last readiness taint")).then_some("a last taint kept"));
     world.coverage.extend(coverage);
     world.store.nodes[host].charged.extend(charged);
 }
@@ -126,7 +125,7 @@ fn check_hold(sight: &Sight, key: &str, after: &NodeView, coverage: &mut Coverag
         return Vec::new();
     }
     coverage.insert("a hold within a budget");
-    for case in adders.iter().filter(|case| case.rule.additions().max_held_percent.is_some()) {
+    for case in adders.iter().filter(|case| case.rule.has_percentage()) {
         coverage.insert("a hold within a percentage");
         coverage.extend((scenario::budget(case.rule) > Some(1)).then_some("a second slot from a percentage"));
     }
@@ -148,7 +147,7 @@ fn check_new_boot(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
     for name in PROBED.into_iter().filter(|name| after.conditions.contains_key(*name)) {
         let is_others = sight.truth.reported.contains_key(name) && !told.verdicts.contains_key(name);
         let is_new = told.verdicts.get(name).is_some_and(Option::is_some);
-        let written = sight.node.annotations.fingerprints.written.as_ref();
+        let written = sight.node.annotations.agent.as_ref().map(|record| &record.written);
         let is_on_record =
             written.is_some_and(|written| written.contains_key(name)) || told.verdicts.contains_key(name);
         assert!(is_others || is_new || !is_on_record, "the last boot's {name} sits under the new boot id");

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
-    ConditionPolicy, Effect, EnforcementMode, NodeView, Requirement, Rule, RuleTaint, Selector, Spec, Status,
-    api::Additions,
+    ConditionPolicy, Effect, EnforcementMode, MaxHeld, NodeSelector, NodeView, Requirement, Rule, RuleTaint,
+    Selector, Spec, Status,
 };
 use serde_json::json;
 
@@ -117,8 +117,11 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         },
     };
     let conditions = names[..count].iter().map(requirement).collect();
-    let spec = Spec {
-        node_selector: Selector { match_labels: [pool(rng)].into(), ..Selector::default() },
+    let mut spec = Spec {
+        node_selector: NodeSelector {
+            labels: Selector { match_labels: [pool(rng)].into(), ..Selector::default() },
+            predecessor: None,
+        },
         conditions,
         condition_policy: one_in(rng, 4).then_some(ConditionPolicy::AnyOf),
         enforcement_mode: if one_in(rng, 4) {
@@ -137,20 +140,20 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         hold_after: one_in(rng, 5).then_some(TIMER),
         release_after: one_in(rng, 4).then_some(TIMER),
         recheck_on_reboot: one_in(rng, 3),
-        max_held: rng.bool().then(|| if one_in(rng, 4) { 2 } else { 1 }),
+        max_held: rng.bool().then(|| MaxHeld::Nodes(if one_in(rng, 4) { 2 } else { 1 })),
+        escalate: None,
     };
-    let mut additions = Additions::default();
-    additions.max_held_percent = spec.max_held.filter(|_| one_in(rng, 3)).map(|_| 50);
+    spec.max_held = spec.max_held.map(|nodes| if one_in(rng, 3) { MaxHeld::Percent(50) } else { nodes });
     if spec.enforcement_mode == EnforcementMode::BootstrapOnly && rng.bool() {
-        additions.predecessor = Some(rule_name(rng)).filter(|other| other != name);
+        spec.node_selector.predecessor = Some(rule_name(rng)).filter(|other| other != name);
     }
     if one_in(rng, 3) {
         let after = format!("{ESCALATE_AFTER:?}");
         let forms =
             [json!({"after": after}), json!({"after": after, "condition": ALARMS[1], "status": "False"})];
-        additions.escalate = serde_json::from_value(rng.choice(forms).unwrap()).unwrap();
+        spec.escalate = serde_json::from_value(rng.choice(forms).unwrap()).unwrap();
     }
-    let mut rule = Rule::with_additions(name, format!("uid-{}", rng.u32(..)), spec, additions);
+    let mut rule = Rule::new(name, format!("uid-{}", rng.u32(..)), spec);
     rule.set_matched(matched(rng));
     rule
 }
@@ -166,8 +169,9 @@ pub fn matched(rng: &mut Rng) -> Option<u32> {
 
 /// The rule's `maxHeld` in nodes.
 pub fn budget(rule: &Rule) -> Option<u32> {
-    match rule.additions().max_held_percent {
-        Some(_) => Some(if rule.matched() >= Some(4) { 2 } else { 1 }),
-        None => rule.spec().unwrap().max_held,
-    }
+    rule.spec().unwrap().max_held.map(|most| match most {
+        MaxHeld::Percent(_) if rule.matched() >= Some(4) => 2,
+        MaxHeld::Percent(_) => 1,
+        MaxHeld::Nodes(nodes) => nodes,
+    })
 }

@@ -6,9 +6,12 @@ use std::{
     time::Duration,
 };
 
-use agent_core::{Guard, Lease, Listing, Reply, Request};
-use rules::client::{Event, Failure, FailureKind};
-use rules::{Change, NodeView, NodeWrite, Rule, slots::Slot};
+use agent_core::{Change, Guard, Lease, Listing, NodeWrite, Reply, Request};
+use rules::{
+    NodeView, Rule,
+    client::{Event, Failure, FailureKind},
+    slots::Slot,
+};
 
 use crate::{
     escalations,
@@ -183,9 +186,9 @@ impl World {
 
         let mut after = NodeView::clone(&before);
         let is_refused = match &write.change {
-            Change::Conditions(change, fingerprints) => {
+            Change::Conditions(change) => {
                 change.apply(&mut after);
-                after.annotations.fingerprints = fingerprints.clone();
+
                 self.afflicts(host, Adversary::RefusesCondition) && change.set.contains_key(PROBED[0])
             }
             Change::Taints(change) => {
@@ -209,7 +212,7 @@ impl World {
         self.coverage.extend(matches!(guard, Guard::Only(_)).then_some("a write on a narrow guard"));
         safety::check_write(self, host, &before, &after, knowledge);
         escalations::check_write(self, host, &before, &after, knowledge);
-        if let Change::Conditions(change, _) = &write.change {
+        if let Change::Conditions(change) = &write.change {
             let reported = &mut self.store.nodes[host].reported;
             reported.retain(|name, _| !change.set.contains_key(name) && !change.delete.contains(name));
         }

@@ -9,7 +9,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::Unusable;
+use crate::unusable::Unusable;
 
 /// Every other scalar in a cluster or a user is text.
 const SWITCHES: [&str; 3] = ["disable-compression", "insecure-skip-tls-verify", "provideClusterInfo"];

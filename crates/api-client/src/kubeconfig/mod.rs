@@ -21,12 +21,8 @@ use kube::{
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use self::documents::{Documents, Entry};
-use crate::{describe, proxy, tls};
-
-/// Names the file or the field, and what to do about it.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unusable(pub(crate) String);
+pub use crate::unusable::Unusable;
+use crate::{failure::describe, proxy, tls};
 
 /// The files of a `KUBECONFIG`, whether or not they exist.
 pub fn listed(list: &OsStr) -> Vec<PathBuf> {

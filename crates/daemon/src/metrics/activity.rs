@@ -8,7 +8,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use rules::{
-    EnforcementMode, Freeze, Judgement, NodeView, Outcome, Rule, duration::between, history::Startup,
+    EnforcementMode, Freeze, Judgement, NodeView, Rule, Satisfaction, duration::between, history::Startup,
 };
 
 use super::{Labels, labels};
@@ -159,8 +159,8 @@ impl Activity {
         }
         let ledger = &node.annotations.ledger;
         let held_since = ledger.held.get(&rule.uid).and_then(|held| held.since);
-        let (origin, since) = match ledger.details.get(&rule.uid) {
-            Some(details) if !details.adopted => (ADDED, held_since),
+        let (origin, since) = match ledger.held.get(&rule.uid) {
+            Some(held) if !held.adopted => (ADDED, held_since),
             _ => (ADOPTED, created.or(held_since)),
         };
         if let Some(since) =
@@ -199,7 +199,9 @@ impl Activity {
 pub fn unmet_conditions<'a>(judgement: &Judgement<'a>) -> impl Iterator<Item = &'a str> {
     let counts = !judgement.completed && judgement.rule.freeze() != Some(Freeze::DryRun);
     let findings = judgement.assessment.findings.iter();
-    findings.filter(move |f| counts && f.outcome == Outcome::Unmet).map(|f| f.requirement.condition.as_str())
+    findings
+        .filter(move |f| counts && f.satisfaction == Satisfaction::Unmet)
+        .map(|f| f.requirement.condition.as_str())
 }
 
 /// A family that remembers its series, so that they can go when their rule does.

@@ -1,15 +1,18 @@
 //! The CustomResourceDefinition: the derived schema, plus the CEL that stands in for a webhook.
 
 use kube::CustomResourceExt;
-use schemars::generate::SchemaSettings;
+
 use serde_json::{Value, json};
 
 use super::{
-    Escalate, NodeReadinessRule, STUCK,
-    additions::{BAD_PERCENT, PERCENT_PATTERN, PREDECESSOR},
+    condition::{AGENT_READY, KUBERNETES_CONDITIONS},
+    escalate::STUCK,
+    max_held::{BAD_PERCENT, PERCENT_PATTERN},
+    node_selector::PREDECESSOR,
+    spec::NodeReadinessRule,
     validate::*,
 };
-use crate::{AGENT_READY, condition::KUBERNETES_CONDITIONS, names::readiness_key_pattern};
+use crate::names::readiness_key_pattern;
 
 const NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 const DOMAIN: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
@@ -36,21 +39,17 @@ pub fn crd() -> Value {
     .into();
 
     let schema = &mut version["schema"]["openAPIV3Schema"];
-    add_additions(&mut schema["properties"]["spec"]["properties"]);
+    add_underived(&mut schema["properties"]["spec"]["properties"]);
     forbid_nulls(schema);
     let spec = &mut schema["properties"]["spec"];
     bound_selector(&mut spec["properties"]["nodeSelector"]["properties"]);
     spec["properties"]["taint"]["properties"]["value"]["maxLength"] = 63.into();
-    spec["x-kubernetes-validations"] = [always(), on_additions(), on_create(), on_update()].concat().into();
+    spec["x-kubernetes-validations"] = [always(), on_options(), on_create(), on_update()].concat().into();
     crd
 }
 
-fn add_additions(spec: &mut Value) {
-    let settings =
-        SchemaSettings::openapi3().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
-    let mut escalate = settings.into_generator().into_root_schema_for::<Escalate>();
-    escalate.remove("title");
-    spec["escalate"] = escalate.into();
+/// For the two fields whose types are read by hand, and so derive no schema.
+fn add_underived(spec: &mut Value) {
     spec["maxHeld"] = json!({
         "description": spec["maxHeld"]["description"],
         "x-kubernetes-int-or-string": true,
@@ -108,7 +107,7 @@ fn always() -> Vec<Value> {
     ]
 }
 
-fn on_additions() -> Vec<Value> {
+fn on_options() -> Vec<Value> {
     let escalate = |field: &str, rule: &str, message: &str| {
         check(
             &format!(".escalate.{field}"),

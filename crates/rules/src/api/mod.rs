@@ -1,18 +1,19 @@
 //! `readiness.node.x-k8s.io/v1alpha1`: the types, the CRD, and the checks that it makes.
 
-mod additions;
+pub(crate) mod condition;
 mod crd;
-mod selector;
-mod spec;
+pub(crate) mod escalate;
+pub(crate) mod max_held;
+pub(crate) mod node_selector;
+pub(crate) mod rule;
+pub(crate) mod selector;
+pub(crate) mod spec;
 pub mod status;
 mod validate;
 
-pub use additions::{Additions, Escalate, STUCK};
 pub use crd::crd;
-pub use selector::{Expression, Operator, Selector};
-pub use spec::{
-    ConditionPolicy, Effect, EnforcementMode, NodeReadinessRule, Requirement, RuleTaint, Spec, TaintId,
-};
+pub use escalate::{Escalate, STUCK};
+pub use selector::{Expression, Operator};
 pub use validate::Problem;
 
 /// The finalizer of kubernetes-sigs/node-readiness-controller, which nothing else would remove.

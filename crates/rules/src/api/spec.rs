@@ -8,8 +8,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Selector, additions, status::RuleStatus};
-use crate::{Status, duration};
+use super::{
+    condition::Status, escalate::Escalate, max_held::MaxHeld, node_selector::NodeSelector,
+    selector::Selector, status::RuleStatus,
+};
+use crate::duration;
 
 /// The conditions that a node must meet, and the taint that keeps pods away until it does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -24,8 +27,8 @@ use crate::{Status, duration};
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The nodes that the rule applies to. Immutable.
-    #[serde(deserialize_with = "additions::selector")]
-    pub node_selector: Selector,
+    #[schemars(with = "Selector")]
+    pub node_selector: NodeSelector,
     /// The Node conditions to meet. Immutable.
     #[schemars(length(min = 1, max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -55,9 +58,12 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recheck_on_reboot: bool,
     /// The most nodes that the rule may take out of service at once: a number, or a percentage of the matched nodes such as 30%. Nodes that register tainted or reboot do not count.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "additions::max_held")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 2147483647))]
-    pub max_held: Option<u32>,
+    pub max_held: Option<MaxHeld>,
+    /// Sets a Node condition once a hold has lasted too long, for a person or a repair tool to act on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalate: Option<Escalate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Status;
+use super::condition::Status;
 
 /// The most entries that the schema allows in a list of nodes.
 pub const MAX_ENTRIES: usize = 5000;

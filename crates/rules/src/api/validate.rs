@@ -3,12 +3,13 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-use super::{Additions, ConditionPolicy, EnforcementMode, Spec};
-use crate::{
-    Rule,
+use super::{
     condition::is_free_condition,
-    names::{is_dns_subdomain, is_label_value, is_readiness_key},
+    max_held::MaxHeld,
+    rule::Rule,
+    spec::{ConditionPolicy, EnforcementMode, Spec},
 };
+use crate::names::{is_dns_subdomain, is_label_value, is_readiness_key};
 
 // The API server only accepts CEL whose cost it can bound, so a selector needs limits.
 pub(super) const MAX_LABELS: usize = 1024;
@@ -60,12 +61,35 @@ impl Spec {
     /// What makes a rule impossible to apply. A CRD without our checks may have stored such a rule.
     pub fn defects(&self) -> Vec<Problem> {
         let selector = self.node_selector.validate().err();
-        problems([
+        const PREDECESSOR: &str = "spec.nodeSelector.unlessBootstrappedBy";
+        let predecessor = self.node_selector.predecessor.as_deref();
+        let is_continuous = self.enforcement_mode == EnforcementMode::Continuous;
+        let mut found = problems([
             (selector.is_some(), "spec.nodeSelector", selector.as_deref().unwrap_or_default()),
             (!is_readiness_key(&self.taint.key), "spec.taint.key", BAD_KEY),
             (!self.taint.value.as_deref().is_none_or(is_label_value), "spec.taint.value", BAD_VALUE),
             (!(1..=32).contains(&self.conditions.len()), "spec.conditions", "list 1 to 32 conditions"),
-        ])
+            (predecessor.is_some() && is_continuous, PREDECESSOR, CONTINUOUS_SUCCESSOR),
+            (!predecessor.is_none_or(is_dns_subdomain), PREDECESSOR, BAD_PREDECESSOR),
+        ]);
+        if let Some(escalate) = &self.escalate {
+            let is_short = |time| time < Duration::from_secs(1);
+            let is_circular = self.conditions.iter().any(|wanted| wanted.condition == escalate.condition());
+            let bad_limit = escalate.max_nodes() == 0 || i32::try_from(escalate.max_nodes()).is_err();
+            found.extend(problems([
+                (is_short(escalate.after), "spec.escalate.after", SHORT_ESCALATION),
+                (is_short(escalate.per()), "spec.escalate.per", SHORT_ESCALATION),
+                (
+                    escalate.status.is_some() && escalate.condition.is_none(),
+                    "spec.escalate.status",
+                    LONE_STATUS,
+                ),
+                (!is_free_condition(escalate.condition()), "spec.escalate.condition", BAD_ESCALATION),
+                (is_circular, "spec.escalate", CIRCULAR_ESCALATION),
+                (bad_limit, "spec.escalate.maxNodes", "use a number from 1 to 2147483647"),
+            ]));
+        }
+        found
     }
 
     /// Everything for which the CRD would refuse to create this rule.
@@ -83,7 +107,8 @@ impl Spec {
         let bootstrap = self.enforcement_mode == EnforcementMode::BootstrapOnly;
         let has_default = conditions.iter().any(|c| c.default_status.is_some());
         let short_age = conditions.iter().filter_map(|c| c.max_age).any(|age| age < Duration::from_secs(5));
-        let bad_budget = self.max_held.is_some_and(|most| most == 0 || i32::try_from(most).is_err());
+        let bad_budget =
+            matches!(self.max_held, Some(MaxHeld::Nodes(most)) if most == 0 || i32::try_from(most).is_err());
 
         let mut found = self.defects();
         found.extend(problems([
@@ -101,36 +126,6 @@ impl Spec {
     }
 }
 
-impl Additions {
-    /// Everything in them for which the CRD would refuse the rule. Each also makes it impossible to apply.
-    pub fn problems(&self, spec: &Spec) -> Vec<Problem> {
-        const PREDECESSOR: &str = "spec.nodeSelector.unlessBootstrappedBy";
-        let is_continuous = spec.enforcement_mode == EnforcementMode::Continuous;
-        let mut found = problems([
-            (self.predecessor.is_some() && is_continuous, PREDECESSOR, CONTINUOUS_SUCCESSOR),
-            (!self.predecessor.as_deref().is_none_or(is_dns_subdomain), PREDECESSOR, BAD_PREDECESSOR),
-        ]);
-        if let Some(escalate) = &self.escalate {
-            let is_short = |time| time < Duration::from_secs(1);
-            let is_circular = spec.conditions.iter().any(|wanted| wanted.condition == escalate.condition());
-            let bad_limit = escalate.max_nodes() == 0 || i32::try_from(escalate.max_nodes()).is_err();
-            found.extend(problems([
-                (is_short(escalate.after), "spec.escalate.after", SHORT_ESCALATION),
-                (is_short(escalate.per()), "spec.escalate.per", SHORT_ESCALATION),
-                (
-                    escalate.status.is_some() && escalate.condition.is_none(),
-                    "spec.escalate.status",
-                    LONE_STATUS,
-                ),
-                (!is_free_condition(escalate.condition()), "spec.escalate.condition", BAD_ESCALATION),
-                (is_circular, "spec.escalate", CIRCULAR_ESCALATION),
-                (bad_limit, "spec.escalate.maxNodes", "use a number from 1 to 2147483647"),
-            ]));
-        }
-        found
-    }
-}
-
 impl Rule {
     /// The fields for which the CRD would refuse to turn this rule into `edited`.
     pub fn immutable_changes(&self, edited: &Self) -> Vec<&'static str> {
@@ -138,9 +133,9 @@ impl Rule {
         // To the API server the conditions are a map, in which order does not count.
         let same_conditions = old.conditions.len() == new.conditions.len()
             && old.conditions.iter().all(|wanted| new.conditions.contains(wanted));
-        let same_predecessor = self.additions().predecessor == edited.additions().predecessor;
+
         let unchanged = [
-            ("spec.nodeSelector", old.node_selector == new.node_selector && same_predecessor),
+            ("spec.nodeSelector", old.node_selector == new.node_selector),
             ("spec.conditions", same_conditions),
             (
                 "spec.conditionPolicy",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Failure;
+use super::failure::Failure;
 
 /// What a watch says, with each object's name. A list runs from `Init` to `InitDone`, and follows any failure.
 #[derive(Clone, Debug, PartialEq)]

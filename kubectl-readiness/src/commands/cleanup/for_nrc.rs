@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rules::{HoldState, NodeView, Outcome, Rule, names::PREFIX, node_status};
+use rules::{HoldState, NodeView, Rule, Satisfaction, names::PREFIX, node_status};
 
 use crate::output::{clean, some_of};
 
@@ -20,7 +20,7 @@ pub fn differences(rules: &[Rule], nodes: &[NodeView], now: Timestamp) -> Vec<St
             ("suspend", spec.suspend),
             ("maxAge", spec.conditions.iter().any(|wanted| wanted.max_age.is_some())),
             ("escalate", rule.escalate().is_some()),
-            ("unlessBootstrappedBy", rule.additions().predecessor.is_some()),
+            ("unlessBootstrappedBy", rule.predecessor().is_some()),
         ];
         let ours = Vec::from_iter(ours.into_iter().filter(|(_, is_used)| *is_used).map(|(field, _)| field));
         if !ours.is_empty() {
@@ -36,7 +36,7 @@ pub fn differences(rules: &[Rule], nodes: &[NodeView], now: Timestamp) -> Vec<St
                 spec.conditions.iter().map(|it| it.condition.clone()).filter(|name| node.is_probed(name)),
             );
             let is_complete = standing.judgement.completed && node.annotations.ledger.has_completed(rule);
-            let fails = standing.judgement.assessment.outcome != Outcome::Met;
+            let fails = standing.judgement.assessment.satisfaction != Satisfaction::Met;
             if fails && !is_complete && !spec.dry_run && standing.hold_state != HoldState::Held {
                 spared.push(node.name.clone());
             }

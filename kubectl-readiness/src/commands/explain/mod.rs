@@ -10,11 +10,12 @@ use clap::Args;
 use jiff::Timestamp;
 use rules::{
     AGENT_READY, Mode, NodeStatus, NodeView, Rule,
-    annotations::Override,
     duration::{Human, between},
     history::PastHold,
     names::is_readiness_key,
-    node_status, unclaimed_taints,
+    node_status,
+    overrides::Override,
+    unclaimed_taints,
 };
 use serde::Serialize;
 

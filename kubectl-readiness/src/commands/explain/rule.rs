@@ -1,7 +1,7 @@
 //! One rule on the node, and its conditions.
 
 use jiff::Timestamp;
-use rules::{ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Outcome, Status};
+use rules::{ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfaction, Status};
 use serde::Serialize;
 
 use crate::{
@@ -128,7 +128,7 @@ impl ConditionView {
                 Evidence::LastBoot => format!("{} (last boot)", shown.status),
             },
             required_status: finding.requirement.required_status,
-            met: finding.outcome == Outcome::Met,
+            met: finding.satisfaction == Satisfaction::Met,
             since: shown.transition,
             probed: node.is_probed(name),
             reason: clean(shown.reason),

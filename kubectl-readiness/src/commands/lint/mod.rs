@@ -63,9 +63,7 @@ impl Lint {
         let mut findings = std::mem::take(&mut contents.findings);
         let mut files_by_name = BTreeMap::new();
         for document in &contents.rules {
-            let Ok(NamedSpec { name, spec, additions }) =
-                document.rule().map_err(|found| findings.extend(found))
-            else {
+            let Ok(NamedSpec { name, spec }) = document.rule().map_err(|found| findings.extend(found)) else {
                 continue;
             };
             if let Some(other) = files_by_name.insert(name, &document.file) {
@@ -83,7 +81,7 @@ impl Lint {
                 autoscaler::warning(&spec).map(|why| document.error("spec.taint.key", why).into_warning()),
             );
             let is_probed = |name: &&str| contents.probes.iter().any(|probe| probe.condition() == Some(name));
-            if let Some(condition) = additions.escalate.as_ref().map(|it| it.condition()).filter(is_probed) {
+            if let Some(condition) = spec.escalate.as_ref().map(|it| it.condition()).filter(is_probed) {
                 let why = format!("a probe writes {condition}, so no node that runs it is escalated");
                 findings.push(document.error("spec.escalate", why).into_warning());
             }
@@ -112,7 +110,7 @@ impl Lint {
         };
         let one_is_enough =
             spec.condition_policy == Some(ConditionPolicy::AnyOf) && spec.conditions.iter().any(can_be_met);
-        let (own, samples) = (&spec.node_selector, sample_nodes(&spec.node_selector));
+        let (own, samples) = (&spec.node_selector.labels, sample_nodes(&spec.node_selector));
         let cover_the_rule = |probes: &[&Probe]| {
             let runs_on = |probe: &Probe, labels| {
                 probe.node_selector.as_ref().is_none_or(|it| it == own || it.matches(labels))

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
-use rules::{HoldState, NodeStatus, NodeView, Outcome, Rule, Tally, forecast, node_status};
+use rules::{HoldState, NodeStatus, NodeView, Rule, Satisfaction, Tally, forecast, node_status};
 use serde::Serialize;
 
 use crate::{
@@ -104,7 +104,8 @@ impl RuleStatus {
 
             let assessment = &standing.judgement.assessment;
             let is_blocked = standing.hold_state != HoldState::Released || would_hold;
-            for finding in assessment.deciding().filter(|_| is_blocked && assessment.outcome != Outcome::Met)
+            for finding in
+                assessment.deciding().filter(|_| is_blocked && assessment.satisfaction != Satisfaction::Met)
             {
                 let blocker = blockers.entry(&finding.requirement.condition).or_default();
                 blocker.nodes += 1;
@@ -129,7 +130,7 @@ impl RuleStatus {
             failed: status.failed_nodes.len(),
             overridden: tally.overridden,
             escalated: tally.escalated,
-            max_held: rule.spec().and_then(|spec| spec.max_held),
+            max_held: rule.max_held(),
             would_hold: status.would_hold_nodes.len(),
             startup: StartupTimes::of(rule, nodes),
             ..status

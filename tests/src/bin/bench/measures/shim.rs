@@ -72,9 +72,12 @@ fn node(index: usize, rule_uids: &[String]) -> Value {
         let rule_name = rule_name(signal);
         if is_held {
             let taint = serde_json::from_value(objects::taint(signal)).unwrap();
-            ledger.held.insert(uid, Held { rule_name, taint, since: Some(now) });
+            ledger.held.insert(
+                uid,
+                Held { rule_name, taint, since: Some(now), why: String::new(), adopted: false, stuck: None },
+            );
         } else if is_bootstrap(signal) {
-            ledger.completed.insert(uid, Completed { rule_name });
+            ledger.completed.insert(uid, Completed { rule_name, returned: None });
         }
     }
     let record = AgentRecord {
@@ -85,7 +88,7 @@ fn node(index: usize, rule_uids: &[String]) -> Value {
         conditions: (0..rule_uids.len()).map(condition_type).collect(),
         // No agent runs, and none must count as silent before the measure ends.
         heartbeat_seconds: 3600,
-        certificate_expiry: None,
+        ..AgentRecord::default()
     };
     let mut node = objects::node(&node_name("worker", index), true, ledger.held.len());
     for (key, value) in record.changes().into_iter().chain(Ledger::default().changes(&ledger)) {

@@ -1,0 +1,26 @@
+//! A node keeps its last readiness taint while another rule cannot say yet whether it wants its own.
+
+use k8s_openapi::api::core::v1::Taint;
+
+use rules::{Effect, Evidence, Finding, Intent, Judgement, NodeView, names::is_readiness_key};
+
+/// Whether the taint is ours and keeps pods off.
+pub(super) fn closes(taint: &Taint) -> bool {
+    is_readiness_key(&taint.key) && taint.effect != Effect::PreferNoSchedule.as_str()
+}
+
+/// Whether the rule may yet hold the node: it is about to, or one of its probes has never passed in this boot.
+pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {
+    let awaits_first_verdict = |finding: &Finding| {
+        let shown = node.conditions.get(&finding.requirement.condition);
+        finding.evidence == Evidence::Awaited
+            && shown.is_none_or(|shown| shown.status != finding.requirement.required_status)
+    };
+    let would_close = judgement.rule.spec().is_some_and(|spec| spec.taint.effect != Effect::PreferNoSchedule);
+    would_close
+        && match judgement.intent {
+            Intent::NeedsSlot => true,
+            Intent::Undecided => judgement.assessment.deciding().any(awaits_first_verdict),
+            _ => false,
+        }
+}

@@ -1,0 +1,360 @@
+//! All that the agent could do now. Each item is safe by itself, so one that fails holds up no other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use rules::{
+    AGENT_READY, AgentState, Draft, Escalation, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule,
+    TaintWrite, Target, Wait, judge,
+    slots::{self, Slot},
+    unknown_rules, voids_bootstrap,
+};
+
+use super::{
+    conditions::Publication,
+    last_taint,
+    write::{Change, NodeWrite},
+};
+
+#[derive(Debug, Default)]
+pub struct Plan<'a> {
+    /// Empty while the rules are in doubt.
+    pub judgements: Vec<Judgement<'a>>,
+    /// The most urgent first. All are planned on one revision, so at most one of them can be made.
+    pub writes: Vec<NodeWrite>,
+    /// Every part of the Node that is not as it should be, whether or not it can be written now.
+    pub outstanding: BTreeSet<Target>,
+    /// The id and number of each set of slots from which a rule needs one.
+    pub slots_wanted: Vec<(&'a str, u32)>,
+    /// The id and name of each rule to look up. If the API server says that it is gone, the id joins
+    /// [`AgentState::gone`].
+    pub unknown_rules: Vec<(&'a String, &'a String)>,
+    /// When time alone may change any of this.
+    pub wake_in: Option<Duration>,
+    /// The Node's UID and the rules that have a use for a slot, if that is known.
+    slot_users: Option<(&'a str, Vec<&'a str>)>,
+    /// By the id of their slots.
+    escalations: BTreeMap<&'a str, Escalation>,
+    /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
+    escalated: Vec<&'a str>,
+    /// An escalation that has ended may yet cost the node: it still shows, or a repair tool is at work.
+    may_be_replaced: bool,
+}
+
+impl Plan<'_> {
+    /// Whether `slot` backs a hold, or one that is about to be made.
+    pub fn needs(&self, slot: &Slot) -> bool {
+        let users = self.slot_users.as_ref();
+        let is_used = |rules: &[&str]| {
+            let is_shown = |uid: &str| self.may_be_replaced || self.escalated.contains(&uid);
+            rules.contains(&slot.rule_uid.as_str())
+                || slots::escalating_rule(&slot.rule_uid).is_some_and(is_shown)
+        };
+        users.is_none_or(|(node, rules)| slot.node_uid == *node && is_used(rules))
+    }
+
+    /// Whether a write is planned that rests on a slot with this id.
+    pub fn is_about_to_use(&self, id: &str) -> bool {
+        self.judgement(id).is_some_and(|judgement| judgement.intent == Intent::Hold && !judgement.tainted)
+            || self.escalations.get(id) == Some(&Escalation::Due)
+    }
+
+    /// Whether a rule needs a slot with this id, or has been refused one.
+    pub fn awaits_slot(&self, id: &str) -> bool {
+        self.judgement(id)
+            .is_some_and(|j| matches!(j.intent, Intent::NeedsSlot | Intent::Waiting(Wait::Budget)))
+            || matches!(self.escalations.get(id), Some(Escalation::NeedsSlot | Escalation::Refused))
+    }
+
+    fn judgement(&self, uid: &str) -> Option<&Judgement<'_>> {
+        self.judgements.iter().find(|judgement| judgement.rule.uid == uid)
+    }
+}
+
+pub fn plan<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, now: Moment) -> Plan<'a> {
+    // Recording a new boot ends the reboot, and only the rules can say what it must hold first.
+    if agent.stands_by(node) || (!agent.rules_are_current && node.predates(&agent.boot)) {
+        return Plan::default();
+    }
+    let mut planner = Planner {
+        node,
+        rules,
+        agent,
+        now,
+        publication: Publication::of(node, rules, agent, now),
+        groups: BTreeMap::new(),
+        causes: BTreeMap::new(),
+        plan: Plan::default(),
+    };
+    if agent.rules_are_current {
+        planner.group();
+        planner.keep_last_taint();
+        planner.plan_slots();
+        planner.plan_taints();
+        planner.plan_escalations();
+    }
+    planner.plan_conditions();
+    planner.finish()
+}
+
+struct Planner<'a> {
+    node: &'a NodeView,
+    rules: &'a [Rule],
+    agent: &'a AgentState,
+    now: Moment,
+    publication: Publication<'a>,
+    groups: BTreeMap<Target, Group<'a>>,
+    /// By rule UID, as in [`rules::annotations::Pending::cause`].
+    causes: BTreeMap<&'a str, String>,
+    plan: Plan<'a>,
+}
+
+/// The rules that share a taint.
+#[derive(Default)]
+struct Group<'a> {
+    judgements: Vec<Judgement<'a>>,
+    /// The ids of those that are confirmed to be gone.
+    gone: Vec<&'a str>,
+    /// Something else must be written first, so only what is urgent is done now.
+    waits: bool,
+}
+
+fn adds_taint(judgement: &Judgement) -> bool {
+    matches!(judgement.intent, Intent::Hold | Intent::NeedsSlot) && !judgement.tainted
+}
+
+impl<'a> Planner<'a> {
+    fn is_paused(&self, target: &Target) -> bool {
+        self.agent.backoffs.get(target).is_some_and(|backoff| self.now.uptime < backoff.until)
+    }
+
+    fn keeps_failing(&self, target: &Target) -> bool {
+        self.agent.backoffs.get(target).is_some_and(|backoff| backoff.is_lasting)
+    }
+
+    fn judgements(&self) -> impl Iterator<Item = (&Target, &Judgement<'a>)> {
+        self.groups.iter().flat_map(|(target, group)| group.judgements.iter().map(move |j| (target, j)))
+    }
+
+    fn group(&mut self) {
+        let Self { node, rules, agent, now, .. } = *self;
+        let mut rules_by_uid: Vec<&Rule> = rules.iter().collect();
+        rules_by_uid.sort_by_key(|rule| &rule.uid);
+        for rule in rules_by_uid {
+            let judgement = judge(rule, node, Some(agent), now);
+            if let (Intent::Waiting(Wait::Budget), Some(fault)) =
+                (judgement.intent, agent.slot_faults.get(&rule.uid))
+            {
+                self.causes.insert(&rule.uid, fault.clone());
+            }
+            // A release comes after the pass, so that a node never shows no taint and a failed condition.
+            let rests_on_conditions = matches!(judgement.intent, Intent::Release | Intent::Waiting(_));
+            let waits = rests_on_conditions
+                && judgement
+                    .assessment
+                    .deciding()
+                    .any(|f| self.publication.is_owed(&f.requirement.condition));
+            let group = self.groups.entry(Target::of(rule, node)).or_default();
+            group.waits |= waits;
+            group.judgements.push(judgement);
+        }
+        for (id, name) in unknown_rules(node, rules) {
+            match agent.gone.contains(id) {
+                true => self.groups.entry(Target::of_owner(id, node)).or_default().gone.push(id),
+                false => self.plan.unknown_rules.push((id, name)),
+            }
+        }
+        if !self.is_recorded() {
+            self.groups.values_mut().for_each(|group| group.waits = true);
+        }
+    }
+
+    /// Whether the Node names this agent and this boot, or names none and cannot be made to.
+    fn is_recorded(&self) -> bool {
+        let is_contested =
+            self.agent.contested.get(AGENT_READY).is_some_and(|until| self.now.uptime < *until);
+        match &self.node.annotations.agent {
+            Some(record) => record.boot_id == self.agent.boot.id && record.mode == self.agent.mode,
+            None => is_contested || self.keeps_failing(&Target::Condition(AGENT_READY.to_owned())),
+        }
+    }
+
+    fn keep_last_taint(&mut self) {
+        let may_hold = |(target, j): &(&Target, &Judgement)| {
+            last_taint::may_hold(j, self.node)
+                && !(j.intent == Intent::NeedsSlot && self.keeps_failing(target))
+        };
+        let Some((_, undecided)) = self.judgements().find(may_hold) else { return };
+        let (name, is_brief) = (&undecided.rule.name, undecided.intent == Intent::NeedsSlot);
+        let cause = format!("it is the node's last readiness taint, and rule {name} awaits a first verdict");
+
+        // A hold that has failed before cannot be counted on to take this one's place.
+        let is_there = |target: &Target| matches!(target, Target::Taint(id) if self.node.has_taint(id));
+        let counted = self.groups.keys().filter(|t| is_there(t) || !self.agent.backoffs.contains_key(t));
+        let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
+        counted.for_each(|target| self.add(&mut draft, target, false));
+        if draft.finish().is_none_or(|write| write.taints.iter().any(last_taint::closes)) {
+            return;
+        }
+        let closing: Vec<_> = self.node.taints.iter().filter(|taint| last_taint::closes(taint)).collect();
+        let last = self.groups.iter_mut().find(|(target, group)| {
+            matches!(target, Target::Taint(id) if closing.iter().any(|taint| id.is(taint)))
+                && group.judgements.iter().all(|judgement| judgement.intent != Intent::Overridden)
+        });
+        let Some((_, group)) = last else { return };
+        match group.judgements.iter_mut().find(|judgement| judgement.intent == Intent::Release && !is_brief) {
+            // A rule that has completed bootstrap adopts nothing, so it has nothing to keep the taint with.
+            Some(keeper) if !keeper.completed => {
+                keeper.intent = Intent::Waiting(Wait::ReleaseAfter);
+                self.causes.insert(&keeper.rule.uid, cause);
+            }
+            _ => group.waits = true,
+        }
+    }
+
+    fn plan_slots(&mut self) {
+        let (node, mut users, mut wanted) = (self.node, Vec::new(), Vec::new());
+        for (target, judgement) in self.judgements() {
+            let (rule, is_due) = (judgement.rule, !self.is_paused(target));
+            // Someone may have removed the annotation and left the taint.
+            if (judgement.tainted && judgement.intent.wants_taint()) || (adds_taint(judgement) && is_due) {
+                users.push(rule.uid.as_str());
+            }
+            let max_held = rule.max_held();
+            // Until this agent is on record, another on the same node may free the slot as idle.
+            let max_held =
+                max_held.filter(|_| judgement.intent == Intent::NeedsSlot && is_due && self.is_recorded());
+            wanted.extend(max_held.map(|most| (rule.uid.as_str(), most)));
+        }
+        let held = node.annotations.ledger.held.iter().filter(|(_, held)| node.has_taint(&held.taint));
+        users.extend(held.map(|(uid, _)| uid.as_str()));
+        (self.plan.slot_users, self.plan.slots_wanted) = (Some((node.uid.as_str(), users)), wanted);
+    }
+
+    fn plan_escalations(&mut self) {
+        let (node, is_recorded) = (self.node, self.is_recorded());
+        let mut users = Vec::new();
+        for (target, group) in &self.groups {
+            for judgement in &group.judgements {
+                let rule = judgement.rule;
+                let (id, escalation) =
+                    (rule.escalation_slots(), Escalation::of(judgement, node, self.agent, self.now));
+                if matches!(escalation, Escalation::NeedsSlot | Escalation::Due) {
+                    users.push(id);
+                    self.plan.outstanding.insert(target.clone());
+                }
+                if escalation == Escalation::NeedsSlot && is_recorded && !self.is_paused(target) {
+                    self.plan.slots_wanted.extend(rule.escalate().map(|it| (id, it.max_nodes())));
+                }
+                self.plan.escalations.insert(id, escalation);
+            }
+        }
+        self.plan.slot_users.iter_mut().for_each(|(_, all)| all.append(&mut users));
+        let ledger = &node.annotations.ledger;
+        self.plan.escalated =
+            ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
+        let mut shown = node.conditions.iter().filter(|(_, shown)| shown.reason == HELD_TOO_LONG);
+        self.plan.may_be_replaced =
+            shown.any(|(name, _)| self.publication.is_owed(name)) || node.is_being_drained();
+    }
+
+    /// Adds what the rules of one taint want. With `in_order`, a group that waits adds only what is urgent.
+    fn add(&self, draft: &mut Draft, target: &Target, in_order: bool) {
+        let Some(group) = self.groups.get(target) else { return };
+        let waits = in_order && group.waits;
+        for judgement in group.judgements.iter().filter(|judgement| judgement.intent != Intent::NeedsSlot) {
+            if !waits || adds_taint(judgement) || voids_bootstrap(judgement, self.node) {
+                draft.follow_because(judgement, self.causes.get(judgement.rule.uid.as_str()));
+            }
+        }
+        group.gone.iter().filter(|_| !waits).for_each(|id| draft.forget(id));
+    }
+
+    fn draft<'t>(&self, targets: impl IntoIterator<Item = &'t Target>, in_order: bool) -> Option<TaintWrite> {
+        let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
+        targets.into_iter().for_each(|target| self.add(&mut draft, target, in_order));
+        draft.finish()
+    }
+
+    fn plan_taints(&mut self) {
+        let mut outstanding: BTreeSet<Target> =
+            self.judgements().filter(|(_, j)| adds_taint(j)).map(|(target, _)| target.clone()).collect();
+        let mut writes = Vec::new();
+        if self.draft(self.groups.keys(), false).is_some() {
+            let changed = self.groups.keys().filter(|target| self.draft([*target], false).is_some());
+            outstanding.extend(changed.cloned());
+            let ready = outstanding.iter().filter(|t| !self.is_paused(t) && self.draft([*t], true).is_some());
+            for targets in self.batches(ready.cloned()) {
+                let change = self.draft(&targets, true).map(Change::Taints);
+                writes.extend(change.map(|change| NodeWrite { targets, change }));
+            }
+        }
+        // A hold that keeps failing does not keep the boot off the record, so its marker must go without it.
+        let voided: Vec<&Rule> = self
+            .judgements()
+            .filter(|(target, judgement)| voids_bootstrap(judgement, self.node) && self.keeps_failing(target))
+            .map(|(_, judgement)| judgement.rule)
+            .collect();
+        if !voided.is_empty() {
+            outstanding.insert(Target::Records);
+            let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
+            voided.into_iter().for_each(|rule| draft.void_bootstrap(rule));
+            let change = draft.finish().filter(|_| !self.is_paused(&Target::Records)).map(Change::Taints);
+            writes.extend(change.map(|change| NodeWrite { targets: vec![Target::Records], change }));
+        }
+        (self.plan.outstanding, self.plan.writes) = (outstanding, writes);
+    }
+
+    /// One write for all that is going well, and then one for each target that keeps failing, in turn.
+    fn batches(&self, targets: impl Iterator<Item = Target>) -> Vec<Vec<Target>> {
+        let (mut failing, well): (Vec<Target>, Vec<Target>) = targets.partition(|t| self.keeps_failing(t));
+        failing.sort_by_key(|target| self.agent.backoffs.get(target).map(|backoff| backoff.until));
+        let batches = [well].into_iter().chain(failing.into_iter().map(|target| vec![target]));
+        batches.filter(|batch| !batch.is_empty()).collect()
+    }
+
+    fn plan_conditions(&mut self) {
+        if !self.publication.open.values().any(|is_due| *is_due) {
+            return;
+        }
+        let target = |name: &str| Target::Condition(name.to_owned());
+        let due = self.publication.open.iter().filter(|(_, is_due)| **is_due);
+        self.plan.outstanding.extend(due.map(|(name, _)| target(name)));
+
+        // A hold goes before the failure, so that a node never shows a failed condition and no taint.
+        let holds = self.judgements().filter(|(target, j)| adds_taint(j) && !self.keeps_failing(target));
+        let holds: Vec<&Judgement> = holds.map(|(_, judgement)| judgement).collect();
+        let has_marker = self.judgements().any(|(_, judgement)| voids_bootstrap(judgement, self.node));
+        if self.node.predates(&self.agent.boot) && (has_marker || !holds.is_empty()) {
+            return;
+        }
+        let causes_a_hold = |name: &str| {
+            holds.iter().flat_map(|j| j.assessment.deciding()).any(|f| f.requirement.condition == name)
+        };
+        let open = self.publication.open.keys().filter(|name| !causes_a_hold(name)).map(|name| target(name));
+        for targets in self.batches(open.filter(|target| !self.is_paused(target))) {
+            if targets.iter().any(|target| self.plan.outstanding.contains(target)) {
+                let names =
+                    self.publication.open.keys().copied().filter(|name| targets.contains(&target(name)));
+                let write = self.publication.write(&names.collect::<Vec<&str>>());
+                self.plan.writes.push(NodeWrite { targets, change: Change::Conditions(write) });
+            }
+        }
+    }
+
+    fn finish(self) -> Plan<'a> {
+        let judgements: Vec<Judgement> =
+            self.groups.into_values().flat_map(|group| group.judgements).collect();
+        let timers = judgements.iter().filter_map(|judgement| judgement.changes_in);
+        let escalations = self.plan.escalations.values();
+        let escalations =
+            escalations.filter_map(|it| if let Escalation::In(left) = it { Some(*left) } else { None });
+        Plan {
+            wake_in: timers.chain(escalations).chain(self.publication.due_in).min(),
+            judgements,
+            ..self.plan
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! One write to the Node, and the parts of it that the write is for.
+
+use serde_json::Value;
+
+use rules::{NodeView, TaintWrite, Target};
+
+use super::conditions::ConditionWrite;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeWrite {
+    pub targets: Vec<Target>,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// To `nodes/status`.
+    Conditions(ConditionWrite),
+    Taints(TaintWrite),
+}
+
+impl Change {
+    /// A strategic merge patch, valid for this revision of the Node only.
+    pub fn patch(&self, node: &NodeView) -> Value {
+        match self {
+            Self::Conditions(write) => write.patch(node),
+            Self::Taints(write) => write.patch(node),
+        }
+    }
+
+    /// What the patch does to the Node.
+    pub fn apply(&self, node: &mut NodeView) {
+        match self {
+            Self::Conditions(write) => write.apply(node),
+            Self::Taints(write) => write.apply(node),
+        }
+    }
+
+    pub fn has_landed(&self, node: &NodeView) -> bool {
+        match self {
+            Self::Conditions(write) => write.has_landed(node),
+            Self::Taints(write) => write.has_landed(node),
+        }
+    }
+}

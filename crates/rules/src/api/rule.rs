@@ -1,0 +1,170 @@
+//! A rule as the decision sees it: whatever the API server has stored, usable or not.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::{Resource, core::ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    escalate::Escalate,
+    max_held::MaxHeld,
+    spec::{NodeReadinessRule, Spec},
+};
+
+/// A rule read without its status, which can be a megabyte, and without trusting its spec, so that one
+/// malformed rule cannot fail a whole list.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = NodeReadinessRule)]
+pub struct StoredRule {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub spec: Value,
+}
+
+/// A [`StoredRule`] with the one figure of its status that a `maxHeld` in percent goes by.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = NodeReadinessRule)]
+pub struct CountedRule {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: SlimStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct SlimStatus {
+    #[serde(default)]
+    summary: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    pub created: Option<Timestamp>,
+    /// Deleted, but kept by a finalizer. It counts as gone.
+    pub terminating: bool,
+    spec: Option<Spec>,
+
+    defect: Option<String>,
+    matched: Option<u32>,
+    escalation_slots: String,
+}
+
+impl Rule {
+    pub fn new(name: impl Into<String>, uid: impl Into<String>, spec: Spec) -> Self {
+        let defect = spec.defects().first().map(ToString::to_string);
+        // A malformed selector cannot say that a node has stopped matching, so it must not be asked.
+        let spec = spec.node_selector.validate().is_ok().then_some(spec);
+        Self { spec, defect, ..Self::blank(name.into(), uid.into()) }
+    }
+
+    fn blank(name: String, uid: String) -> Self {
+        Self {
+            escalation_slots: of_escalations(&uid),
+            name,
+            uid,
+            generation: 1,
+            created: None,
+            terminating: false,
+            spec: None,
+
+            defect: None,
+            matched: None,
+        }
+    }
+
+    pub fn read(metadata: &ObjectMeta, spec: &Value) -> Self {
+        let name = metadata.name.clone().unwrap_or_default();
+        let uid = metadata.uid.clone().unwrap_or_default();
+        let generation = metadata.generation.unwrap_or_default();
+        let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
+        let terminating = metadata.deletion_timestamp.is_some();
+        let rule = match Spec::deserialize(spec) {
+            Ok(spec) => Self::new(name, uid, spec),
+            Err(error) => {
+                let defect = Some(crate::text::printable(&format!("spec: {error}"), 256));
+                Self { defect, ..Self::blank(name, uid) }
+            }
+        };
+        Self { generation, created, terminating, ..rule }
+    }
+
+    /// `None` if the spec cannot be read, or does not say which nodes it means.
+    pub fn spec(&self) -> Option<&Spec> {
+        self.spec.as_ref()
+    }
+
+    /// The rule whose completed bootstraps count as this one's.
+    pub fn predecessor(&self) -> Option<&str> {
+        self.spec()?.node_selector.predecessor.as_deref()
+    }
+
+    pub fn escalate(&self) -> Option<&Escalate> {
+        self.spec()?.escalate.as_ref()
+    }
+
+    /// `maxHeld` in nodes.
+    pub fn max_held(&self) -> Option<u32> {
+        Some(self.spec()?.max_held?.nodes(self.matched))
+    }
+
+    /// Whether [`Self::max_held`] depends on [`Self::matched`].
+    pub fn has_percentage(&self) -> bool {
+        matches!(self.spec().and_then(|spec| spec.max_held), Some(MaxHeld::Percent(_)))
+    }
+
+    /// What stands in place of the rule's UID on the slots of its escalations.
+    pub fn escalation_slots(&self) -> &str {
+        &self.escalation_slots
+    }
+
+    /// How many nodes the rule matches, as last told.
+    pub fn matched(&self) -> Option<u32> {
+        self.matched
+    }
+
+    pub fn set_matched(&mut self, matched: Option<u32>) {
+        self.matched = matched;
+    }
+
+    /// Why the rule cannot be applied, if it cannot.
+    pub fn defect(&self) -> Option<&str> {
+        self.defect.as_deref()
+    }
+
+    /// The spec, if the rule is not gone and selects a node with these labels.
+    pub fn matching(&self, labels: &BTreeMap<String, String>) -> Option<&Spec> {
+        self.spec().filter(|spec| !self.terminating && spec.node_selector.matches(labels))
+    }
+}
+
+impl From<StoredRule> for Rule {
+    fn from(stored: StoredRule) -> Self {
+        Self::read(&stored.metadata, &stored.spec)
+    }
+}
+
+impl From<CountedRule> for Rule {
+    fn from(CountedRule { metadata, spec, status }: CountedRule) -> Self {
+        let mut rule = Self::read(&metadata, &spec);
+        rule.set_matched(u32::deserialize(&status.summary["matched"]).ok());
+        rule
+    }
+}
+
+const ESCALATIONS: &str = "-stuck";
+
+/// The id under which the slots of a rule's escalations are named.
+pub fn of_escalations(rule_uid: &str) -> String {
+    format!("{rule_uid}{ESCALATIONS}")
+}
+
+/// The reverse of [`of_escalations`].
+pub fn escalating_rule(slots: &str) -> Option<&str> {
+    slots.strip_suffix(ESCALATIONS)
+}

@@ -1,0 +1,124 @@
+//! A hold that has lasted too long.
+//!
+//! The agent takes a slot, and then notes the escalation in the record of the hold. The condition follows from that
+//! record alone, so it stands through restarts and reboots, and goes when the record does.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    agent_state::{AgentState, CLOCK_TOLERANCE, Moment},
+    judge::{Intent, Judgement},
+};
+use crate::{
+    api::condition::{HELD_TOO_LONG, Verdict, Verdicts},
+    duration::between,
+    stored::{ledger::Wait, node::NodeView},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escalation {
+    Off,
+    In(Duration),
+    NeedsSlot,
+    /// Every slot is taken.
+    Refused,
+    /// It has its slot, and is yet to be recorded.
+    Due,
+    Recorded,
+}
+
+/// How old a hold was when the agent first saw it, and the uptime at which that was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HoldAge {
+    since: Option<Timestamp>,
+    age: Duration,
+    at: Duration,
+}
+
+impl Escalation {
+    pub fn of(judgement: &Judgement, node: &NodeView, agent: &AgentState, now: Moment) -> Self {
+        let (rule, ledger) = (judgement.rule, &node.annotations.ledger);
+        let is_holding = judgement.tainted
+            && (judgement.intent.wants_taint() || judgement.intent == Intent::Waiting(Wait::ReleaseAfter))
+            && ledger.held.contains_key(&rule.uid);
+        let Some(escalate) = rule.escalate().filter(|it| is_holding && !agent.probes(it.condition())) else {
+            return Self::Off;
+        };
+        if ledger.stuck(&rule.uid).is_some() {
+            return Self::Recorded;
+        }
+        // A node that passes, or may yet, is not given up on.
+        let is_failing = judgement.intent == Intent::Hold && !node.predates(&agent.boot);
+        let Some(seen) = agent.hold_ages.get(&rule.uid).filter(|_| is_failing) else { return Self::Off };
+        let age = seen.age + now.uptime.saturating_sub(seen.at);
+        let left = escalate.after.saturating_sub(age).max(agent.settling_until.saturating_sub(now.uptime));
+        let id = rule.escalation_slots();
+        if !left.is_zero() {
+            Self::In(left)
+        } else if agent.slots.iter().any(|slot| slot.rule_uid == id && slot.node_uid == node.uid) {
+            Self::Due
+        } else if agent.refused.contains(id) {
+            Self::Refused
+        } else {
+            Self::NeedsSlot
+        }
+    }
+}
+
+impl AgentState {
+    /// Whether one of the agent's probes writes this condition.
+    pub fn probes(&self, condition: &str) -> bool {
+        self.verdicts.contains_key(condition) && !self.escalated.contains(condition)
+    }
+
+    /// Replaces the verdicts with those of the probes. [`Self::observe`] adds the rest.
+    pub fn set_verdicts(&mut self, verdicts: Verdicts) {
+        self.verdicts = verdicts;
+        self.escalated.clear();
+    }
+
+    /// Gives each condition that an escalation sets a verdict, by which it is written as a probe's is.
+    pub(crate) fn note_escalations(&mut self, node: &NodeView) {
+        for condition in std::mem::take(&mut self.escalated) {
+            self.verdicts.remove(&condition);
+        }
+        let ledger = &node.annotations.ledger;
+        for (held, stuck) in ledger.held.iter().filter_map(|(uid, held)| Some((held, ledger.stuck(uid)?))) {
+            if self.probes(&stuck.condition) {
+                continue;
+            }
+            let since = held.since.map(|since| format!(" since {since}")).unwrap_or_default();
+            let clause = format!("rule {} has held this node{since}", held.rule_name);
+            self.escalated.insert(stuck.condition.clone());
+            match self.verdicts.entry(stuck.condition.clone()).or_default() {
+                Some(verdict) => verdict.message += &format!("; {clause}"),
+                first => {
+                    *first =
+                        Some(Verdict { status: stuck.status, reason: HELD_TOO_LONG.into(), message: clause })
+                }
+            }
+        }
+    }
+
+    /// A hold from this boot is as old as the Node says, so that a restart delays nothing, unless the clock has been set.
+    pub(crate) fn note_holds(&mut self, node: &NodeView, now: Moment) {
+        let clock_is_steady = node.annotations.agent.as_ref().is_some_and(|record| {
+            let step = record.boot_time.duration_since(self.boot.time).unsigned_abs();
+            record.boot_id == self.boot.id && step <= CLOCK_TOLERANCE
+        });
+        let first_sight = |since: Option<Timestamp>| {
+            let is_comparable =
+                |since: &Timestamp| clock_is_steady && !self.clock_was_set && *since >= self.boot.time;
+            let age = since.filter(is_comparable).map_or(Duration::ZERO, |since| between(since, now.wall));
+            // `since` is cut to a whole second.
+            HoldAge { since, age: age.saturating_sub(Duration::from_secs(1)), at: now.uptime }
+        };
+        let ages = node.annotations.ledger.held.iter().map(|(uid, held)| {
+            let known = self.hold_ages.get(uid).filter(|known| known.since == held.since);
+            (uid.clone(), known.copied().unwrap_or_else(|| first_sight(held.since)))
+        });
+        self.hold_ages = BTreeMap::from_iter(ages);
+    }
+}

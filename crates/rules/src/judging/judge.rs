@@ -1,0 +1,230 @@
+//! One rule's intent on one node.
+
+use std::{fmt, time::Duration};
+
+use super::{
+    agent_state::{AgentState, Moment},
+    assess::{Assessment, Satisfaction, assess},
+};
+use crate::{
+    api::{
+        rule::Rule,
+        spec::{EnforcementMode, Spec},
+    },
+    duration::between,
+    stored::{
+        ledger::{Ledger, Wait},
+        node::NodeView,
+    },
+    text::printable,
+};
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// The rule is terminating or does not select the node. It lets go of what it owns.
+    Unmatched,
+    /// A person has overruled the rule on this node.
+    Overridden,
+    /// It adds and removes nothing, and keeps what it owns.
+    Frozen(Freeze),
+    /// Bootstrap is behind it: it neither adds nor adopts its taint.
+    Completed,
+    /// The conditions are met: the taint comes off, unless another rule owns it.
+    Release,
+    /// It keeps or adopts a taint that is there, and adds none.
+    Undecided,
+    /// It would move its taint, but not yet.
+    Waiting(Wait),
+    /// It adds its taint once it has a slot of its budget.
+    NeedsSlot,
+    /// It adds, adopts or keeps its taint.
+    Hold,
+}
+
+impl Intent {
+    /// Whether the conditions are unmet or undecided, and nothing excuses the node or puts the hold off.
+    pub fn wants_taint(self) -> bool {
+        matches!(self, Self::Hold | Self::Undecided)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freeze {
+    CannotBeApplied,
+    DryRun,
+    Suspended,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judgement<'a> {
+    pub rule: &'a Rule,
+    pub intent: Intent,
+    /// How the conditions stand, whatever the intent. Empty and undecided if the rule does not match.
+    pub assessment: Assessment<'a>,
+    /// The rule's taint is on the node.
+    pub tainted: bool,
+    /// The rule has completed bootstrap here, and no reboot has voided that.
+    pub completed: bool,
+    /// When time alone may change the intent.
+    pub changes_in: Option<Duration>,
+}
+
+/// Judges `node` by `rule`. Without the agent's own state, it goes by what the agent has published.
+pub fn judge<'a>(
+    rule: &'a Rule,
+    node: &'a NodeView,
+    agent: Option<&'a AgentState>,
+    now: Moment,
+) -> Judgement<'a> {
+    let spec = rule.matching(&node.labels);
+    let rebooted = agent.is_some_and(|agent| node.predates(&agent.boot));
+    let assessment = match spec {
+        Some(spec) => assess(spec, node, agent, now),
+        None => Assessment { satisfaction: Satisfaction::Undecided, findings: Vec::new() },
+    };
+    let tainted = spec.is_some_and(|spec| node.has_taint(&spec.taint.id()));
+    let ledger = &node.annotations.ledger;
+    let completed = (ledger.has_completed(rule) || ledger.inherits(rule))
+        && spec.is_some_and(|spec| {
+            spec.enforcement_mode == EnforcementMode::BootstrapOnly && !(rebooted && spec.recheck_on_reboot)
+        });
+    let overridden_until =
+        node.annotations.overrides(now.wall).covering(&rule.name, now.wall).map(|it| it.order.until);
+
+    let (intent, timer) = match (spec, overridden_until, rule.freeze()) {
+        (None, ..) if rule.terminating || rule.spec().is_some() => (Intent::Unmatched, None),
+        (_, Some(until), _) => (Intent::Overridden, Some(between(now.wall, until))),
+        (_, _, Some(freeze)) => (Intent::Frozen(freeze), None),
+        (None, ..) => (Intent::Frozen(Freeze::CannotBeApplied), None),
+        (Some(spec), ..) => {
+            let case = Case { rule, spec, node, agent, now };
+            match (assessment.satisfaction, tainted) {
+                (Satisfaction::Met, true) => case.before_release(),
+                _ if completed => (Intent::Completed, None),
+                (Satisfaction::Met, false) => (Intent::Release, None),
+                (Satisfaction::Undecided, _) => (Intent::Undecided, None),
+                (Satisfaction::Unmet, true) => (Intent::Hold, None),
+                // A node that has just booted serves nothing yet, so no timer or budget protects it.
+                (Satisfaction::Unmet, false) if rebooted => (Intent::Hold, None),
+                (Satisfaction::Unmet, false) => case.before_hold(),
+            }
+        }
+    };
+    let changes_in = timer.into_iter().chain(assessment.changes_in()).min();
+    Judgement { rule, intent, assessment, tainted, completed, changes_in }
+}
+
+impl Rule {
+    pub fn freeze(&self) -> Option<Freeze> {
+        match self.spec().filter(|_| self.defect().is_none()) {
+            None => Some(Freeze::CannotBeApplied),
+            Some(spec) if spec.dry_run => Some(Freeze::DryRun),
+            Some(spec) => spec.suspend.then_some(Freeze::Suspended),
+        }
+    }
+}
+
+/// A rule that is about to move its taint.
+struct Case<'a> {
+    rule: &'a Rule,
+    spec: &'a Spec,
+    node: &'a NodeView,
+    agent: Option<&'a AgentState>,
+    now: Moment,
+}
+
+impl Case<'_> {
+    fn before_release(&self) -> (Intent, Option<Duration>) {
+        let Some(agent) = self.agent else {
+            let wait = self.published_wait().filter(|wait| *wait == Wait::ReleaseAfter);
+            return (wait.map_or(Intent::Release, Intent::Waiting), None);
+        };
+        let seen = agent.streak(self.rule, Satisfaction::Met, self.now);
+        match remaining(self.spec.release_after.unwrap_or_default(), seen) {
+            None => (Intent::Release, None),
+            timer => (Intent::Waiting(Wait::ReleaseAfter), timer),
+        }
+    }
+
+    fn before_hold(&self) -> (Intent, Option<Duration>) {
+        let Some(agent) = self.agent else {
+            let wait = self.published_wait().filter(|wait| *wait != Wait::ReleaseAfter);
+            return (wait.map_or(Intent::Hold, Intent::Waiting), None);
+        };
+        let seen = agent.streak(self.rule, Satisfaction::Unmet, self.now);
+        let has_slot = || agent.slots.iter().any(|slot| slot.backs(self.rule, self.node));
+        if let timer @ Some(_) = remaining(self.spec.hold_after.unwrap_or_default(), seen) {
+            (Intent::Waiting(Wait::HoldAfter), timer)
+        } else if let timer @ Some(_) = remaining(agent.settling_until, self.now.uptime) {
+            (Intent::Waiting(Wait::Settling), timer)
+        } else if self.spec.max_held.is_none() || has_slot() {
+            (Intent::Hold, None)
+        } else if agent.refused.contains(&self.rule.uid) {
+            (Intent::Waiting(Wait::Budget), None)
+        } else {
+            (Intent::NeedsSlot, None)
+        }
+    }
+
+    fn published_wait(&self) -> Option<Wait> {
+        self.node.annotations.ledger.pending.get(&self.rule.uid).map(|pending| pending.wait)
+    }
+}
+
+fn remaining(total: Duration, elapsed: Duration) -> Option<Duration> {
+    total.checked_sub(elapsed).filter(|left| !left.is_zero())
+}
+
+impl fmt::Display for Freeze {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CannotBeApplied => "cannot be applied",
+            Self::DryRun => "is a dry run",
+            Self::Suspended => "is suspended",
+        })
+    }
+}
+
+impl Judgement<'_> {
+    /// Whether the taint of a completed bootstrap is there again, and on no other rule's account.
+    pub fn has_taint_back(&self, ledger: &Ledger) -> bool {
+        let is_unowned = |spec: &Spec| ledger.owners(&spec.taint.id()).next().is_none();
+        matches!(self.intent, Intent::Completed | Intent::Waiting(_))
+            && self.completed
+            && self.tainted
+            && self.rule.spec().is_some_and(is_unowned)
+    }
+
+    /// As `Display`, but with what only the Node's annotations tell.
+    pub fn explain(&self, ledger: &Ledger) -> String {
+        match (self.intent, ledger.cause(&self.rule.uid)) {
+            (Intent::Waiting(_), Some(cause)) => {
+                format!("{}, but {}", self.assessment, printable(cause, 512))
+            }
+            (Intent::Completed, _) if self.has_taint_back(ledger) => {
+                format!("something has put the taint back after bootstrap, and {}", self.assessment)
+            }
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Why the rule takes this intent, as a clause.
+impl fmt::Display for Judgement<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let assessment = &self.assessment;
+        match (self.intent, self.rule.defect()) {
+            (Intent::Unmatched, _) if self.rule.terminating => write!(f, "the rule was deleted"),
+            (Intent::Unmatched, _) => write!(f, "the rule does not select this node"),
+            (Intent::Overridden, _) => write!(f, "a person has overridden the rule on this node"),
+            (Intent::Frozen(freeze), Some(defect)) => write!(f, "the rule {freeze}: {defect}"),
+            (Intent::Frozen(freeze), None) => write!(f, "the rule {freeze}; {assessment}"),
+            (Intent::Completed, _) => write!(f, "bootstrap is complete"),
+            (Intent::Waiting(wait), _) => write!(f, "{assessment}, but {wait}"),
+            (Intent::Release | Intent::Undecided | Intent::NeedsSlot | Intent::Hold, _) => {
+                write!(f, "{assessment}")
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What a rule wants of a node.
+
+pub(crate) mod agent_state;
+pub(crate) mod assess;
+pub(crate) mod escalation;
+pub(crate) mod forecast;
+pub(crate) mod judge;
+pub(crate) mod node_status;
+pub(crate) mod target;

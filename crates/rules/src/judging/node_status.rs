@@ -1,0 +1,165 @@
+//! A node as seen from outside, by the shim and the plugin: only what the Node itself shows.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+
+use super::{
+    assess::{Evidence, Satisfaction},
+    judge::{Intent, Judgement, judge},
+};
+use crate::{
+    api::rule::Rule,
+    duration::between,
+    stored::{ledger::Wait, node::NodeView},
+};
+
+/// Allows for clock skew and a slow API server, beyond two missed heartbeats.
+const SILENCE_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentHealth {
+    /// No agent has written to this Node.
+    Absent,
+    Silent {
+        since: Timestamp,
+    },
+    Alive,
+}
+
+impl AgentHealth {
+    pub fn of(node: &NodeView, now: Timestamp) -> Self {
+        let heartbeat = node.agent_heartbeat();
+        let (Some(record), Some(since)) = (&node.annotations.agent, heartbeat) else { return Self::Absent };
+        let limit = Duration::from_secs(record.heartbeat_seconds.into()) * 2 + SILENCE_MARGIN;
+        if between(since, now) > limit { Self::Silent { since } } else { Self::Alive }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Absent => "absent",
+            Self::Silent { .. } => "silent",
+            Self::Alive => "alive",
+        }
+    }
+}
+
+/// Every matched node is in exactly one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HoldState {
+    /// It carries the taint on this rule's account.
+    Held,
+    /// It would be held, but the rule waits.
+    Deferred(Wait),
+    Released,
+}
+
+impl HoldState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Deferred(_) => "deferred",
+            Self::Released => "released",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeStatus<'a> {
+    pub judgement: Judgement<'a>,
+    pub hold_state: HoldState,
+    /// Since when it has been held or deferred, if an agent has recorded that.
+    pub since: Option<Timestamp>,
+    /// A working agent would add or remove the taint now.
+    pub disagrees: bool,
+}
+
+/// Where `node` stands with `rule`; `None` if the rule does not match it.
+pub fn node_status<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<NodeStatus<'a>> {
+    let ledger = &node.annotations.ledger;
+    let owned = ledger.held.get(&rule.uid).filter(|held| node.has_taint(&held.taint));
+    let judgement = judge(rule, node, None, now.into());
+    if judgement.intent == Intent::Unmatched || (rule.spec().is_none() && owned.is_none()) {
+        return None;
+    }
+    let taint = rule.spec().map(|spec| spec.taint.id());
+    let others_own = taint.is_some_and(|taint| ledger.owners(&taint).any(|(uid, _)| *uid != rule.uid));
+    let wants_it = judgement.intent.wants_taint();
+    let answers_for_taint = judgement.tainted && rule.freeze().is_none() && (wants_it || !others_own);
+
+    let (hold_state, since) = match judgement.intent {
+        _ if owned.is_some() || answers_for_taint => {
+            (HoldState::Held, owned.and_then(|held| held.since).or(ledger.returned(&rule.uid)))
+        }
+        Intent::Waiting(wait) if !judgement.tainted => {
+            (HoldState::Deferred(wait), ledger.pending.get(&rule.uid).map(|pending| pending.since))
+        }
+        _ => (HoldState::Released, None),
+    };
+    // How long the agent has been connected, and so whether a stale condition counts yet, does not show.
+    let rests_on_stale =
+        judgement.assessment.deciding().all(|finding| matches!(finding.evidence, Evidence::Stale(_)));
+    let disagrees = match judgement.intent {
+        Intent::Hold => !judgement.tainted && !rests_on_stale,
+        Intent::Release | Intent::Overridden => hold_state == HoldState::Held && !others_own,
+        _ => false,
+    };
+    Some(NodeStatus { judgement, hold_state, since, disagrees })
+}
+
+/// The readiness taints that no rule claims or owns. Nothing will remove them.
+pub fn unclaimed_taints<'a>(node: &'a NodeView, rules: &'a [Rule]) -> impl Iterator<Item = &'a Taint> {
+    node.readiness_taints().filter(|taint| {
+        let live = rules.iter().filter(|rule| rule.freeze().is_none());
+        !node.annotations.ledger.held.values().any(|held| held.taint.is(taint))
+            && !live.filter_map(|rule| rule.matching(&node.labels)).any(|spec| spec.taint.id().is(taint))
+    })
+}
+
+/// One rule's standings, counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub held: usize,
+    pub released: usize,
+    pub deferred: BTreeMap<Wait, usize>,
+    /// When the longest hold began.
+    pub oldest_hold: Option<Timestamp>,
+    pub overridden: usize,
+    /// Of the held nodes, how many wait for each condition.
+    pub blocked: BTreeMap<String, usize>,
+    /// Counted by [`Self::count_on`] alone.
+    pub escalated: usize,
+}
+
+impl Tally {
+    pub fn count_on(&mut self, node: &NodeView, standing: &NodeStatus) {
+        self.escalated += usize::from(node.annotations.ledger.stuck(&standing.judgement.rule.uid).is_some());
+        self.count(standing);
+    }
+
+    pub fn count(&mut self, standing: &NodeStatus) {
+        let Judgement { intent, assessment, .. } = &standing.judgement;
+        self.overridden += usize::from(*intent == Intent::Overridden);
+        match standing.hold_state {
+            HoldState::Held => {
+                self.held += 1;
+                self.oldest_hold = self.oldest_hold.into_iter().chain(standing.since).min();
+                for finding in assessment.deciding().filter(|_| assessment.satisfaction != Satisfaction::Met)
+                {
+                    *self.blocked.entry(finding.requirement.condition.clone()).or_default() += 1;
+                }
+            }
+            HoldState::Deferred(wait) => *self.deferred.entry(wait).or_default() += 1,
+            HoldState::Released => self.released += 1,
+        }
+    }
+
+    pub fn all_deferred(&self) -> usize {
+        self.deferred.values().sum()
+    }
+
+    pub fn matched(&self) -> usize {
+        self.held + self.released + self.all_deferred()
+    }
+}

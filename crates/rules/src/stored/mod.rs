@@ -1,0 +1,11 @@
+//! What is stored in the cluster: a Node with our annotations, and the Leases that are slots.
+
+pub(crate) mod agent_record;
+pub mod annotations;
+pub mod bookmark;
+pub mod history;
+pub(crate) mod ledger;
+pub(crate) mod node;
+mod older;
+pub mod overrides;
+pub mod slots;

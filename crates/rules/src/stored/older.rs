@@ -1,0 +1,60 @@
+//! Converts what earlier releases stored into today's types. No other module knows those forms.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use super::{
+    agent_record::AgentRecord,
+    ledger::{Completed, Ledger},
+    overrides::{Override, Overrides},
+};
+use crate::api::condition::{AGENT_READY, Condition, is_kubernetes_condition};
+
+/// Release 0.1.0 kept no hashes of conditions, so they are worked out from the times that it went by.
+pub(super) fn complete_record(
+    record: &mut AgentRecord,
+    stored: &str,
+    conditions: &BTreeMap<String, Condition>,
+) {
+    #[derive(Deserialize)]
+    struct Hashes {
+        written: Option<IgnoredAny>,
+    }
+    if !record.written.is_empty() || serde_json::from_str(stored).is_ok_and(|it: Hashes| it.written.is_some())
+    {
+        return;
+    }
+    // It never wrote a condition later than its own heartbeat.
+    let heartbeat = conditions.get(AGENT_READY).and_then(|own| own.heartbeat);
+    let written = conditions.iter().filter(|(name, shown)| {
+        record.conditions.contains(*name) && !is_kubernetes_condition(name) && shown.heartbeat <= heartbeat
+    });
+    record.written = written.map(|(name, shown)| (name.clone(), shown.fingerprint(heartbeat))).collect();
+    let old = conditions.iter().filter(|(_, shown)| shown.last_written() < Some(record.boot_time));
+    record.last_boot =
+        record.rebooted.then(|| old.map(|(name, shown)| (name.clone(), shown.revision())).collect());
+}
+
+/// Release 0.1.0 recorded neither why a hold began nor who added the taint. Such a hold counts as adopted.
+pub(super) fn complete_holds(ledger: &mut Ledger) {
+    ledger.held.values_mut().for_each(|held| held.adopted |= held.why.is_empty());
+}
+
+/// Release 0.2.0 stored the list under `each` and also its summary at the top level. If the two disagree, a person
+/// has edited the top level, and that counts. `None` for any other form.
+pub(super) fn overrides(stored: &str) -> serde_json::Result<Option<Overrides>> {
+    let stored: Value = serde_json::from_str(stored)?;
+    if stored.get("each").is_none() || stored.get("rules").or(stored.get("until")).is_none() {
+        return Ok(None);
+    }
+    let top = Override::deserialize(&stored)?;
+    let listed = Overrides::deserialize(&stored).ok().filter(|all| all.summary().as_ref() == Some(&top));
+    Ok(Some(listed.unwrap_or_else(|| top.into())))
+}
+
+/// NRC's first bootstrap marker ends in the rule's name, and its value says nothing.
+pub(super) fn marker(rule_name: &str) -> Completed {
+    Completed { rule_name: rule_name.to_owned(), returned: None }
+}

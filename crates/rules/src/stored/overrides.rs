@@ -1,0 +1,120 @@
+//! People's overrides, each with its own rules, end, reason and author.
+//!
+//! They share one annotation: a single override as it is, or several in a list under `each`.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::names::PREFIX;
+
+pub(super) const OVERRIDE: &str = "override";
+
+pub const EVERY_RULE: &str = "*";
+
+/// A person's order that some rules hold nothing on the node for a while. No agent writes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Override {
+    /// Rule names, or `*` for every rule.
+    pub rules: BTreeSet<String>,
+    pub until: Timestamp,
+    #[serde(default)]
+    pub reason: String,
+}
+
+impl Override {
+    pub fn key() -> String {
+        format!("{PREFIX}{OVERRIDE}")
+    }
+
+    pub fn covers(&self, rule_name: &str, now: Timestamp) -> bool {
+        now < self.until && (self.rules.contains(rule_name) || self.rules.contains(EVERY_RULE))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signed {
+    #[serde(flatten)]
+    pub order: Override,
+    /// As the API server named whoever ran the command. Nothing keeps a person from writing another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+}
+
+/// In the order in which they were given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overrides {
+    #[serde(rename = "each")]
+    all: Vec<Signed>,
+}
+
+impl Overrides {
+    pub fn iter(&self) -> impl Iterator<Item = &Signed> {
+        self.all.iter()
+    }
+
+    /// Of those that cover the rule, the one that lasts longest.
+    pub fn covering(&self, rule_name: &str, now: Timestamp) -> Option<&Signed> {
+        self.iter().filter(|it| it.order.covers(rule_name, now)).max_by_key(|it| it.order.until)
+    }
+
+    /// `new` takes the place of what was said before of the rules that it names.
+    pub fn add(&mut self, new: Signed) {
+        let is_for_all = new.order.rules.contains(EVERY_RULE);
+        self.all.retain_mut(|Signed { order, .. }| {
+            order.rules.retain(|name| !new.order.rules.contains(name));
+            let is_outlasted = is_for_all && order.until <= new.order.until;
+            !order.rules.is_empty() && !is_outlasted
+        });
+        self.all.push(new);
+    }
+
+    /// Ends them for the rules in `ended`. One for every rule goes on for the rest of `known`.
+    pub fn end(&mut self, ended: &BTreeSet<String>, known: &BTreeSet<String>) {
+        self.all.retain_mut(|Signed { order, .. }| {
+            let named = if order.rules.contains(EVERY_RULE) { known } else { &order.rules };
+            order.rules = named - ended;
+            !order.rules.is_empty()
+        });
+    }
+
+    /// All of them as one: every rule that any names, until the last ends.
+    pub fn summary(&self) -> Option<Override> {
+        let mut rules = BTreeSet::from_iter(self.iter().flat_map(|it| it.order.rules.clone()));
+        if rules.contains(EVERY_RULE) {
+            rules = [EVERY_RULE.to_owned()].into();
+        }
+        let until = self.iter().map(|it| it.order.until).max()?;
+        Some(Override { rules, until, reason: self.all.last()?.order.reason.clone() })
+    }
+
+    /// The annotation's value; `None` if there is to be none.
+    pub fn stored(&self) -> Option<String> {
+        match &self.all[..] {
+            [] => None,
+            [only] => Some(json!(only).to_string()),
+            _ => Some(json!(self).to_string()),
+        }
+    }
+
+    pub(super) fn read(stored: &str) -> serde_json::Result<Self> {
+        let stored: Value = serde_json::from_str(stored)?;
+        match stored.get("each") {
+            Some(_) => Self::deserialize(&stored),
+            None => Ok(Self { all: vec![Signed::deserialize(&stored)?] }),
+        }
+    }
+
+    pub(super) fn in_force(&self, now: Timestamp) -> Self {
+        Self { all: self.iter().filter(|it| now < it.order.until).cloned().collect() }
+    }
+}
+
+/// One override, with no author.
+impl From<Override> for Overrides {
+    fn from(order: Override) -> Self {
+        Self { all: vec![Signed { order, author: None }] }
+    }
+}

@@ -1,0 +1,6 @@
+//! The write of a Node's taints, which the agent and the plugin's `release` both make.
+
+pub(crate) mod decision;
+pub(crate) mod draft;
+pub(crate) mod release;
+mod startup;
