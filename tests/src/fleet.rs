@@ -1,57 +1,132 @@
-//! A fleet with a node in each state that an upgrade must leave alone, in each mode.
+//! A fleet with a node in each state that an upgrade must leave alone.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
-use rules::AGENT_READY;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Agent, Cluster, NodeExt, Recorder, Run, eventually, repo, scratch};
+use crate::{Agent, Cluster, NodeExt, Recorder, eventually, repo, scratch};
 
 pub const GPU: &str = "readiness.k8s.io/gpu";
 pub const CNI: &str = "readiness.k8s.io/cni";
+pub const LOG: &str = "readiness.k8s.io/log";
+pub const REPAIR: &str = "readiness.k8s.io/repair";
+pub const DRIVER: &str = "readiness.k8s.io/driver";
+pub const SUCCESSOR: &str = "readiness.k8s.io/driver-v2";
+pub const FIRST: &str = "readiness.k8s.io/first";
+/// The condition with which the rule `repair` escalates.
+pub const ESCALATION: &str = "StorageReady";
 
-/// Each state, the files that its probes find, and the taints that it has.
-pub const STATES: [(&str, &[&str], &[&str]); 6] = [
-    ("held", &["cni"], &[GPU]),
-    ("deferred", &["cni"], &[]),
-    ("booting", &["gpu"], &[CNI]),
-    // Only the record of its completed bootstrap keeps it open.
-    ("bootstrapped", &["gpu"], &[]),
-    ("overridden", &["cni"], &[]),
-    ("rebooted", &["cni", "gpu"], &[]),
-];
-
-/// The two nodes in a state.
-pub fn nodes_in(state: &str) -> [String; 2] {
-    ["host", "daemonset"].map(|mode| format!("{state}-{mode}"))
+/// One node. Its name is its state and its agent's mode.
+pub struct Member {
+    pub name: &'static str,
+    /// The label by which rules and probes select it.
+    pub pool: &'static str,
+    /// What its probes find in /run.
+    pub files: &'static [&'static str],
+    /// What they find in /var/log/app.log.
+    pub log: &'static str,
+    pub taints: &'static [&'static str],
 }
 
-pub fn all_nodes() -> Vec<String> {
-    STATES.iter().flat_map(|(state, ..)| nodes_in(state)).collect()
+type Words = &'static [&'static str];
+
+const fn member(name: &'static str, pool: &'static str, files: Words, taints: Words) -> Member {
+    Member { name, pool, files, log: "", taints }
+}
+
+const fn logging(name: &'static str, log: &'static str, taints: Words) -> Member {
+    Member { log, ..member(name, "logs", &["cni", "gpu"], taints) }
+}
+
+/// New ones go at the end, because each format's fixtures have the first so many.
+const MEMBERS: [Member; 23] = [
+    member("held-host", "a", &["cni"], &[GPU]),
+    member("held-daemonset", "a", &["cni"], &[GPU]),
+    member("deferred-host", "a", &["cni"], &[]),
+    member("deferred-daemonset", "a", &["cni"], &[]),
+    member("booting-host", "a", &["gpu"], &[CNI]),
+    member("booting-daemonset", "a", &["gpu"], &[CNI]),
+    // Only the record of their completed bootstrap keeps them open.
+    member("bootstrapped-host", "a", &["gpu"], &[]),
+    member("bootstrapped-daemonset", "a", &["gpu"], &[]),
+    member("overridden-host", "a", &["cni"], &[]),
+    member("overridden-daemonset", "a", &["cni"], &[]),
+    member("rebooted-host", "a", &["cni", "gpu"], &[]),
+    member("rebooted-daemonset", "a", &["cni", "gpu"], &[]),
+    // One more reset makes the count.
+    logging("quiet-daemonset", "started\nreset 1\n", &[]),
+    logging("failed-host", "started\nlost 1\nworking\n", &[LOG]),
+    // The line that failed it was in the log before this one.
+    logging("rotated-daemonset", "started again\n", &[LOG]),
+    logging("acknowledged-host", "started\nlost 1\nworking\n", &[]),
+    logging("stalled-daemonset", "started\nstalled 1\nworking\n", &[LOG]),
+    logging("counted-host", "started\nreset 1\nreset 2\n", &[LOG]),
+    member("escalated-host", "repair", &["cni"], &[REPAIR]),
+    // It waits for the rule's only escalation slot.
+    member("unescalated-daemonset", "repair", &["cni"], &[REPAIR]),
+    // It has completed `driver`. The successor held it too, until a person overrode that.
+    member("succeeding-host", "driver", &["cni"], &[]),
+    // It has completed `driver` and inherited the successor. Then someone put the taint back.
+    member("retainted-daemonset", "driver", &[], &[DRIVER]),
+    // It has passed `first`, and keeps that taint until `slow` has a verdict.
+    member("waiting-host", "slow", &["cni", "gpu"], &[FIRST]),
+];
+
+/// A folder of `tests/fixtures`, and the nodes in it.
+#[derive(Clone, Copy)]
+pub struct Format {
+    folder: &'static str,
+    pub members: &'static [Member],
+}
+
+pub const FORMAT_1: Format = Format { folder: "format-1", members: MEMBERS.split_at(12).0 };
+pub const FORMAT_2: Format = Format { folder: "format-2", members: &MEMBERS };
+
+impl Format {
+    pub fn path(self, name: &str) -> PathBuf {
+        repo("tests/fixtures").join(self.folder).join(name)
+    }
+
+    pub fn nodes(self) -> Vec<&'static str> {
+        self.members.iter().map(|member| member.name).collect()
+    }
+}
+
+impl Member {
+    pub fn state(&self) -> &'static str {
+        self.name.split('-').next().unwrap()
+    }
+}
+
+pub fn nodes_in(state: &str) -> Vec<&'static str> {
+    MEMBERS.iter().filter(|member| member.state() == state).map(|member| member.name).collect()
 }
 
 pub struct Fleet {
     pub cluster: Cluster,
+    pub format: Format,
     agents: BTreeMap<String, Agent>,
     /// A host root for each node.
     roots: TempDir,
 }
 
 impl Fleet {
-    pub fn new(cluster: &Cluster) -> Self {
-        let fleet = Self { cluster: cluster.clone(), agents: BTreeMap::new(), roots: scratch() };
-        for (state, files, _) in STATES {
-            for node in nodes_in(state) {
-                fs::create_dir_all(fleet.roots.path().join(&node).join("run")).unwrap();
-                files.iter().for_each(|file| fleet.set_file(&node, file, true));
+    pub fn new(cluster: &Cluster, format: Format) -> Self {
+        let fleet = Self { cluster: cluster.clone(), format, agents: BTreeMap::new(), roots: scratch() };
+        for Member { name, files, log, .. } in format.members {
+            for folder in ["run", "var/log"] {
+                fs::create_dir_all(fleet.roots.path().join(name).join(folder)).unwrap();
             }
+            files.iter().for_each(|file| fleet.set_file(name, file, true));
+            fs::write(fleet.log(name), log).unwrap();
         }
         fleet
     }
@@ -61,10 +136,20 @@ impl Fleet {
         if exists { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
     }
 
+    /// The node's /var/log/app.log.
+    pub fn log(&self, node: &str) -> PathBuf {
+        self.roots.path().join(node).join("var/log/app.log")
+    }
+
+    fn append(&self, node: &str, line: &str) {
+        let mut log = fs::File::options().append(true).open(self.log(node)).unwrap();
+        log.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
     /// Replaces the agents of `nodes` with `program`, and waits until each has enforced for a few seconds.
-    pub async fn run(&mut self, nodes: &[String], program: &Path, boot: &str) {
-        let probes = fs::read_to_string(repo("tests/fixtures/format-1/probes/fleet.yaml")).unwrap();
-        for node in nodes {
+    pub async fn run(&mut self, nodes: &[&str], program: &Path, boot: &str) {
+        let probes = fs::read_to_string(self.format.path("probes/fleet.yaml")).unwrap();
+        for &node in nodes {
             if let Some(mut last) = self.agents.remove(node) {
                 last.terminate().await;
             }
@@ -72,23 +157,19 @@ impl Fleet {
             let launch = self.cluster.agent(node).program(program.into()).probes(&probes).boot_id(boot);
             let launch = launch.args(["--heartbeat=2s", "--host-root", root.to_str().unwrap()]);
             let launch = if node.ends_with("daemonset") { launch.daemonset() } else { launch };
-            self.agents.insert(node.clone(), launch.spawn().await);
+            self.agents.insert(node.into(), launch.spawn().await);
         }
-        join_all(nodes.iter().map(|node| self.agents[node].ready())).await;
-        let version = Run::new(program).arg("--version").await.ok();
+        join_all(nodes.iter().map(|node| self.agents[*node].ready())).await;
+        // The last agent has exited, so a later heartbeat is this one's.
         let later = Timestamp::now() + SignedDuration::from_secs(2);
+        let is_fresh =
+            |it: &NodeCondition| it.last_heartbeat_time.as_ref().is_some_and(|time| time.0 > later);
         let enforces = |node: &Node| {
-            let is_fresh = |kind| {
-                node.condition(kind)
-                    .is_some_and(|it| it.last_heartbeat_time.as_ref().is_some_and(|time| time.0 > later))
-            };
-            let message = node.condition(AGENT_READY).and_then(|ready| ready.message.as_deref());
-            is_fresh("example.com/GPU")
-                && is_fresh("example.com/CNI")
-                && message.is_some_and(|it| it.starts_with(version.trim()))
+            let mut probed = node.conditions().iter().filter(|it| it.type_.starts_with("example.com/"));
+            node.condition("example.com/GPU").is_some() && probed.all(is_fresh)
         };
         for node in nodes {
-            self.cluster.wait_node(node, &format!("heartbeats from {version}"), enforces).await;
+            self.cluster.wait_node(node, "heartbeats from its new agent", enforces).await;
         }
     }
 
@@ -96,43 +177,87 @@ impl Fleet {
         format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.cluster.namespace())
     }
 
-    /// The UID of each slot's Lease, by holder.
-    pub async fn slots(&self) -> BTreeMap<String, Value> {
+    /// The holder of each slot, by the UID of its Lease.
+    pub async fn slots(&self) -> BTreeMap<String, String> {
         let list = self.cluster.rest().get(&self.leases_path()).await.unwrap();
-        let slot = |lease: &Value| {
-            (lease["spec"]["holderIdentity"].as_str().unwrap().to_owned(), lease["metadata"]["uid"].clone())
-        };
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let slot = |lease: &Value| (text(&lease["metadata"]["uid"]), text(&lease["spec"]["holderIdentity"]));
         list["items"].as_array().unwrap().iter().map(slot).collect()
     }
 
-    pub async fn wait_slots(&self, holders: [String; 2]) {
-        let are_theirs =
-            |slots: &BTreeMap<_, _>| slots.len() == 2 && holders.iter().all(|it| slots.contains_key(it));
-        eventually(&format!("{holders:?} to have the slots"), async || self.slots().await, are_theirs).await;
+    /// Waits until the nodes in this state, and no others, have the slots of the rule `gpu`.
+    pub async fn wait_slots(&self, state: &str) {
+        let is_in_pool = |name: &&String| MEMBERS.iter().any(|it| it.name == *name && it.pool == "a");
+        let are_theirs = |slots: &BTreeMap<_, String>| {
+            let holders = Vec::from_iter(slots.values().filter(is_in_pool));
+            holders.len() == 2 && nodes_in(state).iter().all(|node| holders.iter().any(|it| it == node))
+        };
+        eventually(&format!("the {state} nodes to have the slots"), async || self.slots().await, are_theirs)
+            .await;
+    }
+
+    /// Every revision of every node has the taints of its state and no others, and no condition changes its status.
+    pub async fn assert_nothing_moved(&self, recorder: &Recorder) {
+        let revisions = recorder.revisions().await;
+        for Member { name, taints, .. } in self.format.members {
+            let own = || revisions.iter().filter(|node| node.name_any() == *name);
+            let mut history: Vec<_> = own().map(Node::taint_keys).collect();
+            history.dedup();
+            assert_eq!(history, [*taints], "the taints of {name}");
+
+            let statuses = |node: &Node| {
+                BTreeMap::from_iter(node.conditions().iter().map(|it| (it.type_.clone(), it.status.clone())))
+            };
+            let mut history: Vec<_> = own().map(statuses).collect();
+            history.dedup();
+            assert_eq!(history.len(), 1, "the conditions of {name}: {history:#?}");
+        }
     }
 
     /// Shows that the agents were not merely idle: the held nodes pass, and the deferred ones get their slots.
     pub async fn pass_the_slots_on(&self) {
         for node in nodes_in("held") {
-            self.set_file(&node, "gpu", true);
-            self.cluster.wait_released(&node, GPU).await;
+            self.set_file(node, "gpu", true);
+            self.cluster.wait_released(node, GPU).await;
         }
         for node in nodes_in("deferred") {
-            self.cluster.wait_held(&node, GPU).await;
+            self.cluster.wait_held(node, GPU).await;
         }
-        self.wait_slots(nodes_in("deferred")).await;
+        self.wait_slots("deferred").await;
     }
-}
 
-/// Every revision of every node has the taints of its state, and no others.
-pub async fn assert_no_taint_moved(recorder: &Recorder) {
-    let revisions = recorder.revisions().await;
-    for (state, _, taints) in STATES {
-        for name in nodes_in(state) {
-            let mut history: Vec<_> =
-                revisions.iter().filter(|node| node.name_any() == name).map(Node::taint_keys).collect();
-            history.dedup();
-            assert_eq!(history, [taints], "the taints of {name}");
+    /// Likewise for the nodes that format 2 adds: each leaves its state as it would have without the upgrade.
+    pub async fn move_the_others_on(&self, plugin: &Path) {
+        let cluster = &self.cluster;
+        let plugin = || crate::Run::new(plugin).env("KUBECONFIG", &cluster.admin().kubeconfig);
+        for (node, line) in [("quiet-daemonset", "reset 2"), ("acknowledged-host", "lost 2")] {
+            self.append(node, line);
+            cluster.wait_held(node, LOG).await;
         }
+        for (node, condition) in [
+            ("quiet-daemonset", "LogCount"),
+            ("acknowledged-host", "Log"),
+            ("failed-host", "Log"),
+            ("rotated-daemonset", "Log"),
+            ("stalled-daemonset", "LogWindow"),
+            ("counted-host", "LogCount"),
+        ] {
+            let condition = format!("--condition=example.com/{condition}");
+            plugin().args(["acknowledge", node, &condition, "--reason=mended"]).await.ok();
+            cluster.wait_released(node, LOG).await;
+        }
+
+        self.set_file("escalated-host", "gpu", true);
+        cluster
+            .wait_node("escalated-host", "no escalation", |node| node.condition(ESCALATION).is_none())
+            .await;
+        cluster.wait_condition("unescalated-daemonset", ESCALATION, "False").await;
+
+        cluster.set_annotation("succeeding-host", "readiness.k8s.io/override", None).await;
+        cluster.wait_held("succeeding-host", SUCCESSOR).await;
+        self.set_file("retainted-daemonset", "cni", true);
+        cluster.wait_released("retainted-daemonset", DRIVER).await;
+        cluster.delete_rule("slow").await;
+        cluster.wait_released("waiting-host", FIRST).await;
     }
 }
