@@ -138,7 +138,7 @@ spec:
                     type: integer
                   per:
                     description: >-
-                      For how long after its escalation a deleted Node still counts against maxNodes.
+                      For how long after its deletion an escalated Node still counts against maxNodes.
                       24h if omitted.
                     maxLength: 32
                     type: string

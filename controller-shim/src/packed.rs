@@ -14,8 +14,8 @@ use rules::{
 };
 
 type Word = Rc<str>;
-/// How it is filed, its rule's name, and since when its taint has been back, which is rare.
-type PackedMarker = (Word, Word, Option<Box<Timestamp>>);
+/// How it is filed, its rule's name, and the whole marker if it says more than that, which is rare.
+type PackedMarker = (Word, Word, Option<Box<Completed>>);
 
 #[derive(Default)]
 pub struct Dictionary(HashSet<Word>);
@@ -97,8 +97,9 @@ impl PackedNode {
                 .collect(),
             completed: take(&mut node.annotations.ledger.completed)
                 .iter()
-                .map(|(id, Completed { rule_name, returned })| {
-                    (word(id), word(rule_name), returned.map(Box::new))
+                .map(|(id, marker)| {
+                    let says_more = *marker != Completed::of(&marker.rule_name);
+                    (word(id), word(&marker.rule_name), says_more.then(|| Box::new(marker.clone())))
                 })
                 .collect(),
             rest: Box::new(node),
@@ -134,9 +135,9 @@ impl PackedNode {
             let held = Held { rule_name, taint, since: *since, why: String::new(), adopted: *adopted, stuck };
             ledger.held.insert(text(uid), held);
         }
-        for (id, rule_name, returned) in &self.completed {
-            let returned = returned.as_deref().copied();
-            ledger.completed.insert(text(id), Completed { rule_name: text(rule_name), returned });
+        for (id, rule_name, whole) in &self.completed {
+            let marker = whole.as_deref().cloned().unwrap_or_else(|| Completed::of(rule_name));
+            ledger.completed.insert(text(id), marker);
         }
         node
     }
@@ -154,6 +155,7 @@ mod tests {
             "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300,"written":{}}"#,
             "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z","adopted":true,"stuck":{"condition":"S","status":"True","since":"2026-01-01T00:00:06Z"}}"#,
             "readiness.k8s.io/pending-u2": r#"{"rule-name":"disk","reason":"Budget","since":"2026-01-01T00:00:07Z"}"#,
+            "readiness.k8s.io/bootstrap-completed-u4": r#"{"rule-name":"csi","notInheritedBy":["u5"]}"#,
             "readiness.k8s.io/bootstrap-completed-u3": r#"{"rule-name":"cni"}"#,
         });
         let condition = json!({

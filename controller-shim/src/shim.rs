@@ -157,7 +157,11 @@ impl Shim {
             let has_node =
                 self.nodes.items.get(&taken.holder).is_some_and(|node| node.uid() == taken.slot.node_uid);
             let has_served = taken.has_served(rules.values().map(|tracked| &tracked.rule), Timestamp::now());
-            self.writes.free_slot(&leases, name, taken, !has_node && has_served);
+            // A Node comes back if etcd is restored, or if it was only missing from a watch that lagged.
+            match has_node == taken.node_gone_since.is_some() {
+                true => self.writes.date_slot(&leases, name, taken, (!has_node).then(Timestamp::now)),
+                false => self.writes.free_slot(&leases, name, taken, has_served),
+            }
         }
         let live = rules.values().filter(|tracked| !tracked.rule.terminating).cloned().collect();
         Some(evaluate(live, nodes, args).boxed_local())

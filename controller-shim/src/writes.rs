@@ -1,4 +1,4 @@
-//! The shim's four kinds of write. Each target is written, fails and backs off on its own.
+//! The shim's writes. Each target is written, fails and backs off on its own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,6 +7,7 @@ use std::{
 };
 
 use daemon::{Backoff, Failure, FailureKind, FailureLog, request};
+use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     Api, Client,
@@ -19,7 +20,7 @@ use tracing::info;
 
 use crate::{
     rule::{Tracked, WholeRule},
-    slots::EscalationSlot,
+    slots::{EscalationSlot, NODE_GONE_SINCE},
 };
 
 /// How long the watch gets to show a write, or what got in before it.
@@ -106,6 +107,24 @@ impl Writes {
         });
     }
 
+    /// Notes on the slot since when its Node is gone, or that it is not.
+    pub fn date_slot(
+        &mut self,
+        api: &Api<Lease>,
+        name: &str,
+        taken: &EscalationSlot,
+        since: Option<Timestamp>,
+    ) {
+        if self.is_due(&Object::Slot(name.to_owned()), true) {
+            let patch =
+                json!({"metadata": {"uid": taken.slot.lease_uid, "annotations": {NODE_GONE_SINCE: since}}});
+            let (api, name) = (api.clone(), name.to_owned());
+            self.start(Object::Slot(name.clone()), async move {
+                api.patch(&name, &params(), &Patch::Merge(patch)).await.map(drop)
+            });
+        }
+    }
+
     pub fn free_slot(&mut self, api: &Api<Lease>, name: &str, taken: &EscalationSlot, is_over: bool) {
         if self.is_due(&Object::Slot(name.to_owned()), is_over) {
             let same = Preconditions { uid: Some(taken.slot.lease_uid.clone()), resource_version: None };
@@ -168,7 +187,7 @@ impl Writes {
             Object::ConfigMap => format!("write the ConfigMap {TAINTS_CONFIG_MAP}"),
             Object::Finalizer(name) => format!("remove NRC's finalizer from the rule {name}"),
             Object::Status(name) => format!("write the status of the rule {name}"),
-            Object::Slot(name) => format!("free the slot {name}"),
+            Object::Slot(name) => format!("update the slot {name}"),
         });
         let first = Attempts { failures, backoff: Backoff::default(), next_at: None };
         self.attempts.entry(target.clone()).or_insert(first).next_at = None;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agent_core::{Change, Dependencies, Guard, Reply, Request, RuleQuery};
+use agent_core::{Change, Dependencies, Guard, Reply, Request, RuleQuery, json_patch};
 use daemon::{Failure, FailureKind, protobuf, request};
 use http::{HeaderValue, header::CONTENT_TYPE};
 use k8s_openapi::{
@@ -20,7 +20,6 @@ use rules::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json_patch;
 use crate::PROGRAM;
 
 /// All that the API server says when a `test` of a JSON patch fails.

@@ -6,7 +6,6 @@ mod args;
 mod boot;
 mod clock;
 mod event_loop;
-mod json_patch;
 mod link;
 
 use std::{error::Error, process::ExitCode, time::Duration};

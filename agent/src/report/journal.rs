@@ -97,6 +97,14 @@ pub fn conflicting() {
     );
 }
 
+pub fn annotation_refused(key: &str, why: &str) {
+    warn!(
+        reason = "AnnotationRefused",
+        "a write with the annotation {key} was refused, so for the next minute the agent goes without it; \
+         if the chart is older than the agent, upgrade it: {why}"
+    );
+}
+
 fn roughly(time: Duration) -> Human {
     Human(Duration::from_secs(time.as_secs()))
 }

@@ -113,6 +113,7 @@ impl Reporter {
             Report::Paused(time) => journal::paused(time),
             Report::Contested(target) => journal::contested(&target),
             Report::Conflicting => journal::conflicting(),
+            Report::AnnotationRefused(key, failure) => journal::annotation_refused(&key, &failure.message),
         }
     }
 

@@ -16,6 +16,7 @@ mod competing_writers;
 mod contact;
 mod core;
 mod guard;
+pub mod json_patch;
 mod messages;
 mod own_condition;
 mod own_node;

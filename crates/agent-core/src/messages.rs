@@ -191,4 +191,6 @@ pub enum Report {
     Contested(Target),
     /// Writes keep meeting conflicts, so from now on they are guarded only on what they depend on.
     Conflicting,
+    /// A write with this annotation was refused, so for a minute writes go without those that an older fence refuses.
+    AnnotationRefused(String, Failure),
 }

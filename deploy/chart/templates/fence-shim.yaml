@@ -15,7 +15,7 @@ spec:
     resourceRules:
       - {apiGroups: [readiness.node.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [nodereadinessrules]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
-      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [leases]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [leases]}
   matchConditions:
     - name: is-the-shim
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:node-readiness-shim'
@@ -23,11 +23,19 @@ spec:
     - expression: request.operation != 'CREATE' || object.metadata.name == 'readiness-taints'
       reason: Forbidden
       message: the shim may create only the ConfigMap readiness-taints
-    - expression: request.operation != 'DELETE' || request.name.matches('-stuck-[0-9]+$')
+    - expression: request.resource.resource != 'leases' || request.name.matches('-stuck-[0-9]+$')
       reason: Forbidden
-      message: the shim may delete only the slots of escalations
+      message: the shim may touch only the slots of escalations
     - expression: >-
-        request.operation != 'UPDATE' ||
+        request.resource.resource != 'leases' || request.operation != 'UPDATE' ||
+        dyn(object).spec == dyn(oldObject).spec &&
+        {{- include "node-readiness.sameBut" (list "metadata" "['annotations', 'managedFields', 'resourceVersion']") | nindent 8 }} &&
+        dyn(object.metadata).?annotations[?'readiness.k8s.io/node-uid'] ==
+          dyn(oldObject.metadata).?annotations[?'readiness.k8s.io/node-uid']
+      reason: Forbidden
+      message: the shim may change only a slot's annotations, and not which Node it is for
+    - expression: >-
+        request.resource.resource != 'nodereadinessrules' ||
         dyn(object).spec == dyn(oldObject).spec &&
         {{- include "node-readiness.sameBut" (list "metadata" "['finalizers', 'managedFields', 'resourceVersion']") | nindent 8 }} &&
         dyn(object.metadata).?finalizers.orValue([]) ==

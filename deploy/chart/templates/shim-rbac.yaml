@@ -39,8 +39,8 @@ rules:
   # RBAC cannot limit a create by name; the fence does.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [readiness-taints], verbs: [list, watch, update]}
-  # It frees the escalation slots of deleted Nodes.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, delete]}
+  # It dates the escalation slots of deleted Nodes, and later frees them.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

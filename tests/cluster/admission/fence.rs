@@ -325,7 +325,7 @@ async fn an_agent_may_create_no_lease_but_a_slot_of_its_own() {
 }
 
 #[tokio::test]
-async fn the_slot_of_an_escalation_has_no_owner_and_is_the_only_lease_that_the_shim_may_delete() {
+async fn the_slot_of_an_escalation_has_no_owner_and_is_the_only_lease_that_the_shim_may_touch() {
     let (node, uid) = (Fenced::new().await, unique("rule"));
     let mut slot = node.slot(&format!("{uid}-stuck"), "0");
     assert_fenced(node.agents[0].post(&node.leases(), &slot).await, "no owner", &slot);
@@ -339,7 +339,19 @@ async fn the_slot_of_an_escalation_has_no_owner_and_is_the_only_lease_that_the_s
         "only the slots of escalations",
         &slot,
     );
-    shim.delete(&format!("{}/{uid}-stuck-0", node.leases())).await.unwrap();
+    let [other, own] = ["0", "stuck-0"].map(|suffix| format!("{}/{uid}-{suffix}", node.leases()));
+    let date =
+        json!({"metadata": {"annotations": {"readiness.k8s.io/node-gone-since": "2026-01-01T00:00:00Z"}}});
+    assert_fenced(shim.merge_patch(&other, &date).await, "only the slots of escalations", &date);
+    for patch in [
+        json!({"spec": {"holderIdentity": "another"}}),
+        json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+        json!({"metadata": {"annotations": {"readiness.k8s.io/node-uid": "another"}}}),
+    ] {
+        assert_fenced(shim.merge_patch(&own, &patch).await, "only a slot's annotations", &patch);
+    }
+    shim.merge_patch(&own, &date).await.unwrap();
+    shim.delete(&own).await.unwrap();
 }
 
 #[tokio::test]

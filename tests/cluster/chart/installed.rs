@@ -66,7 +66,7 @@ async fn the_shim_has_exactly_the_documented_rights() {
     let at_home = expand(&[
         ("create", "configmaps"),
         ("list watch update", "configmaps readiness-taints"),
-        ("list watch delete", "leases"),
+        ("list watch patch delete", "leases"),
     ]);
     assert_eq!(rights(&shim, "default").await, everywhere);
     assert_eq!(rights(&shim, cluster.namespace()).await, &everywhere | &at_home);

@@ -1,6 +1,6 @@
 //! What a Node remembers, as `explain` and `status` show it.
 
-use harness::{Cluster, NodeExt, eventually, rule, unique};
+use harness::{Cluster, eventually, rule, unique};
 use serde_json::{Value, json};
 
 use super::{CONDITION, assert_says};
@@ -38,20 +38,6 @@ async fn a_node_that_flaps_shows_its_last_five_holds_with_the_agent_gone_and_at_
         &scene.plugin(["status", &scene.name]).await.ok(),
         &["Flapping nodes", &format!("{0} {0} 5", scene.name)],
     );
-}
-
-#[tokio::test]
-async fn a_release_goes_ahead_where_the_history_is_refused_as_by_an_older_charts_fence() {
-    let scene = Scene::new().await;
-    let has_no_history = "!('readiness.k8s.io/history' in object.metadata.?annotations.orValue({}))";
-    scene
-        .refuse(has_no_history, json!({"metadata": {"annotations": {"readiness.k8s.io/history": "{}"}}}))
-        .await;
-    scene.add_rule(json!({})).await;
-    let _agent = scene.launch().args(["--outage=1h"]).start().await;
-    scene.held().await;
-    scene.report("True").await;
-    assert_eq!(scene.released().await.annotation("readiness.k8s.io/history"), None);
 }
 
 #[tokio::test]

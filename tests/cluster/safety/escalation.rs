@@ -1,6 +1,9 @@
 //! `escalate`: a hold that lasts too long says so, on no more nodes than the rule allows.
 
-use harness::{Agent, NodeExt, eventually, eventually_eq, repo, yaml};
+use std::time::Duration;
+
+use harness::{Agent, Cluster, NodeExt, Signal, eventually, eventually_eq, repo, yaml};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use rules::api::STUCK;
 use serde_json::{Value, json};
@@ -22,6 +25,23 @@ impl Scene {
         self.create_node(name, &[("test", &self.name)], &[&self.taint]).await;
         self.agent(name).args(NO_SETTLING).start().await
     }
+
+    async fn wipe_annotations(&self) {
+        self.patch_node(&self.name, json!({"metadata": {"annotations": null}})).await;
+    }
+
+    /// Has a rule with `after: 8s` hold the node, and keeps the agent frozen for longer than that.
+    async fn freeze_past_the_escalation(&self, agent: &mut Agent) {
+        self.add_rule(json!({"escalate": {"after": "8s"}})).await;
+        self.held().await;
+        agent.signal(Signal::STOP);
+        let_pass(Duration::from_secs(11)).await;
+    }
+}
+
+/// For tests of what the passing of time does.
+async fn let_pass(time: Duration) {
+    tokio::time::sleep(time).await;
 }
 
 #[tokio::test]
@@ -67,7 +87,7 @@ async fn it_names_the_rule_lasts_through_a_restart_and_a_reboot_and_ends_with_th
 
 #[tokio::test]
 async fn a_replaced_node_uses_up_the_limit_until_its_time_is_over() {
-    let scene = Scene::on(harness::Cluster::private().start().await, true).await;
+    let scene = Scene::on(Cluster::private().start().await, true).await;
     let slots = format!("{}-stuck", scene.add_rule(json!({"escalate": {"after": "1s"}})).await);
     let _shim = scene.shim().start().await;
     let first = scene.launch().args(NO_SETTLING).start().await;
@@ -107,6 +127,116 @@ async fn a_node_that_recovers_because_it_is_being_drained_keeps_its_slot() {
     assert_eq!(slot_holders(&scene, &slots).await, [scene.name.as_str()]);
     scene.patch_node(&scene.name, json!({"spec": {"unschedulable": false}})).await;
     eventually("the slot to be free", async || slot_holders(&scene, &slots).await, Vec::is_empty).await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_escalated_again_on_an_old_slot_counts_for_all_of_per() {
+    const PER: Duration = Duration::from_secs(8);
+    let scene = Scene::on(Cluster::private().start().await, true).await;
+    scene.add_rule(json!({"escalate": {"after": "1s", "per": format!("{PER:?}")}})).await;
+    let mut shim = scene.shim().start().await;
+    let first = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    let _second = scene.newcomer("second").await;
+    scene.patch_node(&scene.name, json!({"spec": {"unschedulable": true}})).await;
+    scene.report("True").await;
+    scene.unstuck().await;
+    let_pass(PER).await;
+    scene.report("False").await;
+    scene.stuck(&scene.name).await;
+
+    drop(first);
+    let replaced_at = Timestamp::now();
+    scene.delete_node(&scene.name).await;
+    // A shim that never runs for as long as `per` must still free the slot.
+    let look = async || {
+        shim.restart().await;
+        let_pass(PER / 2).await;
+        scene.node("second").await.condition(STUCK).and_then(|it| it.last_transition_time.clone())
+    };
+    let next_at = eventually("the next escalation", look, Option::is_some).await.unwrap().0;
+    // A condition's times are cut to whole seconds.
+    assert!(next_at + Duration::from_secs(1) >= replaced_at + PER, "{replaced_at} and then {next_at}");
+}
+
+#[tokio::test]
+async fn a_restarted_agent_does_not_give_up_the_slot_of_a_node_that_is_being_drained() {
+    let scene = Scene::tainted().await;
+    scene.add_rule(json!({"escalate": {"after": "1s"}})).await;
+    let mut agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    scene.patch_node(&scene.name, json!({"spec": {"unschedulable": true}})).await;
+    scene.report("True").await;
+    scene.unstuck().await;
+    agent.restart().await;
+    scene.report("False").await;
+    let look = async || scene.node(&scene.name).await.condition(STUCK).is_some();
+    // It waits until no deletion by the last process can land any more.
+    harness::eventually_within(harness::PATIENCE * 2, "the escalation", look, |is_stuck| *is_stuck).await;
+    assert!(scene.requests_by(&agent.identity).iter().all(|request| request.verb != "delete"));
+}
+
+#[tokio::test]
+async fn it_ends_with_the_hold_although_the_annotations_were_wiped() {
+    for (condition, status, is_down) in
+        [(STUCK, "True", false), (STUCK, "True", true), ("StorageReady", "False", true)]
+    {
+        let scene = Scene::tainted().await;
+        scene.add_rule(json!({"escalate": {"after": "1s", "condition": condition, "status": status}})).await;
+        let mut agent = scene.launch().args(NO_SETTLING).start().await;
+        scene.wait_condition(&scene.name, condition, status).await;
+        agent.signal(if is_down { Signal::KILL } else { Signal::STOP });
+        scene.wipe_annotations().await;
+        scene.report("True").await;
+        if is_down {
+            agent.respawn()
+        } else {
+            agent.signal(Signal::CONT)
+        }
+        scene.released().await;
+        scene.wait_node(&scene.name, "the condition to go", |node| node.condition(condition).is_none()).await;
+    }
+}
+
+#[tokio::test]
+async fn it_ends_when_the_taint_is_removed_and_cannot_be_put_back() {
+    let scene = Scene::tainted().await;
+    scene.add_rule(json!({"escalate": {"after": "1s"}})).await;
+    let mut agent = scene.launch().args(NO_SETTLING).start().await;
+    scene.stuck(&scene.name).await;
+    agent.kill();
+    scene.remove_taint(&scene.name, &scene.taint).await;
+    scene.refuse_hold().await;
+    agent.respawn();
+    scene.unstuck().await;
+}
+
+#[tokio::test]
+async fn a_node_that_was_cured_while_its_agent_was_frozen_is_not_escalated() {
+    let scene = Scene::new().await;
+    // A run takes a while, so that the agent has time to act on the old verdict.
+    let check = json!(["/bin/sh", "-c", r#"sleep 1; test -e "$0""#, scene.file("signal")]);
+    let probes = json!({"probes": [{"condition": CONDITION, "exec": {"command": check}, "timeout": "10m"}]});
+    let mut agent = scene.launch().probes(probes).args(NO_SETTLING).start().await;
+    scene.wait_condition(&scene.name, CONDITION, "False").await;
+    scene.freeze_past_the_escalation(&mut agent).await;
+    scene.signal(true);
+    agent.signal(Signal::CONT);
+    scene.released().await;
+    assert_eq!(scene.recorder.condition_history(STUCK).await, ["absent"]);
+}
+
+#[tokio::test]
+async fn another_writer_that_was_frozen_with_the_agent_gets_time_to_report_but_no_more() {
+    let scene = Scene::new().await;
+    scene.report("False").await;
+    let mut agent = scene.launch().args(NO_SETTLING).args(["--settle=5s"]).start().await;
+    scene.freeze_past_the_escalation(&mut agent).await;
+    let thawed_at = Timestamp::now();
+    agent.signal(Signal::CONT);
+    let node = scene.stuck(&scene.name).await;
+    let escalated_at = node.condition(STUCK).unwrap().last_transition_time.as_ref().unwrap().0;
+    assert!(escalated_at >= thawed_at + Duration::from_secs(4), "{thawed_at} and then {escalated_at}");
 }
 
 #[tokio::test]

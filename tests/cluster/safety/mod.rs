@@ -12,6 +12,7 @@ mod fights;
 mod fleet;
 mod flow_control;
 mod gateway;
+mod older_fence;
 mod outages;
 mod output;
 mod protobuf;

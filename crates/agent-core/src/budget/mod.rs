@@ -44,6 +44,8 @@ pub struct Budget {
     may_have_slots: bool,
     has_asked: bool,
     barrier: Option<Barrier>,
+    /// Until when a deletion by an earlier process could still take an escalation's slot away.
+    inherited_until: Option<Duration>,
 }
 
 /// A hold that we know nothing of may be on its way, or on the Node. No slot is freed until a heartbeat has
@@ -70,6 +72,7 @@ impl Budget {
             may_have_slots: false,
             has_asked: false,
             barrier: None,
+            inherited_until: None,
         }
     }
 
@@ -168,6 +171,9 @@ impl Budget {
         for lease in leases {
             if lease.holder == self.node_name && self.owned.see(lease.slot.clone()) {
                 self.may_have_slots = true;
+                if lease.slot.is_for_escalation() {
+                    self.inherited_until = Some(now + LATEST_LANDING);
+                }
                 self.raise_barrier(now);
             }
         }
@@ -198,6 +204,11 @@ impl Budget {
             .any(|rule| rule.escalate().is_some() || rule.spec().is_some_and(|spec| spec.max_held.is_some()));
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
+        if self.inherited_until.take_if(|until| *until <= now).is_some() {
+            self.owned.trust_inherited_escalations();
+            (self.listed, self.reply_is_stale) = (None, true);
+        }
+        state.slots_inherited_until = self.inherited_until.unwrap_or_default();
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
         state.slots = confirmed.map(|(slot, _)| slot.clone()).collect();
         self.waiting.refresh(rules, state, &mut retries.rng, now);

@@ -63,6 +63,15 @@ impl Owned {
         self.slots.sort_by_key(|(slot, trust)| (Reverse((*trust).min(Trust::Created)), slot.index));
     }
 
+    /// No earlier process can delete them any more, so they are as good as those that this one has created.
+    pub fn trust_inherited_escalations(&mut self) {
+        let inherited =
+            self.iter().filter(|(slot, trust)| *trust == Trust::Inherited && slot.is_for_escalation());
+        for slot in Vec::from_iter(inherited.map(|(slot, _)| slot.clone())) {
+            self.set(slot, Trust::Created);
+        }
+    }
+
     pub fn retain(&mut self, exists: impl Fn(&Slot) -> bool) {
         self.slots.retain(|(slot, _)| exists(slot));
     }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rules::{
     AGENT_READY, Action, Moment, NodeView, Target,
+    annotations::Annotations,
     client::{Event, Failure, FailureKind},
 };
 
@@ -15,6 +16,8 @@ use crate::{
 };
 
 use super::Core;
+
+const OMIT_NEWER_ANNOTATIONS_FOR: Duration = Duration::from_secs(60);
 
 impl Core {
     pub(super) fn take(&mut self, input: Input, now: Moment) {
@@ -171,6 +174,9 @@ impl Core {
                 Conflict::Fails => {}
             }
         }
+        if self.omit_newer_annotations(write, &sent, failure, now) {
+            return;
+        }
         self.fail_write(write, &sent, failure, now);
         if failure.is_inconclusive() {
             self.node.is_doubtful = true;
@@ -178,6 +184,27 @@ impl Core {
             self.budget.doubt(now);
             self.writer.unconfirmed = Some(sent);
         }
+    }
+
+    /// The fence of an older chart refuses a whole write for one annotation that it does not know. If that may be
+    /// why this write failed, the next goes without such annotations, and at once.
+    fn omit_newer_annotations(
+        &mut self,
+        write: &Arc<NodeWrite>,
+        sent: &Sent,
+        failure: &Failure,
+        now: Duration,
+    ) -> bool {
+        let is_refused = matches!(failure.kind, FailureKind::Forbidden | FailureKind::Refused);
+        if !is_refused || now < self.state.omits_newer_annotations_until {
+            return false;
+        }
+        let mut keys = write.change.annotations(&sent.before).into_keys();
+        let Some(key) = keys.find(|key| !Annotations::is_within_every_fence(key)) else { return false };
+        self.state.omits_newer_annotations_until = now + OMIT_NEWER_ANNOTATIONS_FOR;
+        self.report(Report::AnnotationRefused(key, failure.clone()));
+        self.report(Report::NotWritten(write.clone()));
+        true
     }
 
     fn fail_write(&mut self, write: &Arc<NodeWrite>, sent: &Sent, failure: &Failure, now: Duration) {

@@ -112,7 +112,12 @@ impl Core {
     /// The uptime at which to call [`Self::next_request`] if nothing else has happened. Missing it by seconds is
     /// taken for a freeze.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let ticks_until = match self.schedule.awaits_heartbeat || self.budget.is_busy() {
+        let may_escalate =
+            |rule: &Rule| rule.escalate().is_some() && self.state.hold_ages.contains_key(&rule.uid);
+        let watches_the_clock = self.schedule.awaits_heartbeat
+            || self.budget.is_busy()
+            || self.rules.rules().iter().any(may_escalate);
+        let ticks_until = match watches_the_clock {
             true => Some(Duration::MAX),
             false => timers::last_end(self.rules.rules(), &self.state),
         };
@@ -181,6 +186,8 @@ impl Core {
             (self.node.is_doubtful, self.state.connected_since) = (true, None);
             self.writer.in_flight.iter_mut().for_each(|sent| sent.is_stale = true);
             self.budget.doubt(now);
+            // No longer than the freeze, or a node that is sick enough to stall often would never be escalated.
+            self.state.thawing_until = self.state.thawing_until.max(now + frozen_for.min(self.config.settle));
             self.schedule.is_outdated = true;
             self.report(Report::Paused(frozen_for));
         }

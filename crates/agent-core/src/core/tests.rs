@@ -665,7 +665,7 @@ fn a_rule_under_the_same_name_does_not_keep_the_taint_of_its_predecessor() {
 fn a_bootstrap_marker_that_names_a_rule_which_the_watch_has_missed_stays() {
     let mut script = Script::new(json!({}));
     [Event::Init, Event::InitDone].into_iter().for_each(|event| script.tell(Input::Rules(event)));
-    let marker = rules::annotations::Completed { rule_name: "r".into(), returned: None };
+    let marker = rules::annotations::Completed::of("r");
     script.see(|node| drop(node.annotations.ledger.completed.insert("r".into(), marker)));
     assert_eq!((script.grant(), script.node.annotations.ledger.completed.len()), (vec!["rule"], 1));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use rules::{NodeView, TaintWrite, Target};
+use rules::{NodeView, TaintWrite, Target, annotations::Changes};
 
 use super::conditions::ConditionWrite;
 
@@ -25,6 +25,14 @@ impl Change {
         match self {
             Self::Conditions(write) => write.patch(node),
             Self::Taints(write) => write.patch(node),
+        }
+    }
+
+    /// The annotations that it sets or removes.
+    pub fn annotations(&self, node: &NodeView) -> Changes {
+        match self {
+            Self::Conditions(write) => write.record.changes(),
+            Self::Taints(write) => node.annotations.ledger.changes(&write.ledger),
         }
     }
 

@@ -110,7 +110,7 @@ impl Case<'_> {
         let (markers, predecessor) =
             (&node.annotations.ledger.completed, self.spec.node_selector.predecessor.as_ref());
         let was_overridden =
-            node.annotations.ledger.history.holds.iter().any(|it| it.uid.as_ref() == Some(&self.rule.uid));
+            markers.values().any(|it| it.not_inherited_by.contains(&self.rule.uid));
         let inherits = !self.owns()
             && !was_overridden
             && markers.values().any(|marker| Some(&marker.rule_name) == predecessor);

@@ -30,7 +30,7 @@ pub struct Escalate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 2147483647))]
     pub max_nodes: Option<u32>,
-    /// For how long after its escalation a deleted Node still counts against maxNodes. 24h if omitted.
+    /// For how long after its deletion an escalated Node still counts against maxNodes. 24h if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration::optional")]
     #[schemars(with = "Option<String>", length(max = 32))]
     pub per: Option<Duration>,

@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     api::{
-        condition::{AGENT_READY, Condition, PROBE_PASSED, Status, Verdicts, is_kubernetes_condition},
+        condition::{
+            AGENT_READY, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, Verdicts, is_kubernetes_condition,
+        },
         rule::Rule,
     },
     duration::between,
@@ -79,6 +81,8 @@ pub struct AgentState {
     pub certificate_expiry: Option<Timestamp>,
     /// The probes' verdicts, and the agent's own for [`crate::AGENT_READY`].
     pub verdicts: Verdicts,
+    /// The probed conditions whose verdict no run has confirmed since the agent started or was frozen.
+    pub stale_verdicts: BTreeSet<String>,
     /// Each goes onto the Node with its condition.
     pub bookmarks: Bookmarks,
     /// Conditions that another writer keeps overwriting, and when to write each again.
@@ -97,9 +101,15 @@ pub struct AgentState {
     pub connected_since: Option<Duration>,
     /// Until when no taint is added, after an API outage.
     pub settling_until: Duration,
+    /// Until when no escalation begins, after a freeze. The writers of conditions may have been frozen too.
+    pub thawing_until: Duration,
+    /// Until when writes leave alone the annotations that the fence of an older chart may refuse.
+    pub omits_newer_annotations_until: Duration,
 
     /// The budget slots that this node has taken.
     pub slots: Vec<Slot>,
+    /// Until when no escalation can rest on a slot that an earlier process took.
+    pub slots_inherited_until: Duration,
     /// UIDs of the rules whose budget had no room when last asked.
     pub refused: BTreeSet<String>,
     /// By rule UID: why it was refused, if its budget is not simply full.
@@ -117,6 +127,8 @@ pub struct AgentState {
     pub hold_ages: BTreeMap<String, HoldAge>,
     /// The conditions among the `verdicts` that no probe writes, but an escalation.
     pub escalated: BTreeSet<String>,
+    /// The UIDs of the rules whose predecessor inherits a bootstrap, and has no marker yet.
+    pub indirect_heirs: BTreeSet<String>,
 }
 
 impl AgentState {
@@ -127,6 +139,7 @@ impl AgentState {
         self.note_heartbeats(node, now);
         self.note_holds(node, now);
         self.note_escalations(node);
+        self.indirect_heirs = node.annotations.ledger.indirect_heirs(rules);
         let remembered = self.last_boot.take();
         if node.predates(&self.boot) {
             self.last_boot = remembered.or_else(|| Some(self.left_from_last_boot(node, now)));
@@ -165,11 +178,19 @@ impl AgentState {
         old.map(|(name, condition)| (name.clone(), condition.revision())).collect()
     }
 
+    pub(crate) fn inherits(&self, rule: &Rule, node: &NodeView) -> bool {
+        node.annotations.ledger.inherits(rule) || self.indirect_heirs.contains(&rule.uid)
+    }
+
     /// Whether the Node shows the condition `name` just as an agent left it.
     pub fn wrote(&self, node: &NodeView, name: &str) -> bool {
         let shown =
             node.conditions.get(name).filter(|_| name != AGENT_READY && !is_kubernetes_condition(name));
         let Some(shown) = shown else { return false };
+        // A repair tool acts on an escalation, so one must be recognised even if every annotation is lost.
+        if shown.reason == HELD_TOO_LONG {
+            return true;
+        }
         let is_among = |written: &Reports| {
             written.get(name).is_some_and(|print| *print == shown.fingerprint(node.agent_heartbeat()))
         };

@@ -1,7 +1,7 @@
 //! A hold that has lasted too long.
 //!
 //! The agent takes a slot, and then notes the escalation in the record of the hold. The condition follows from that
-//! record alone, so it stands through restarts and reboots, and goes when the record does.
+//! record, so it stands through restarts and reboots, and goes when the record or the taint does.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     agent_state::{AgentState, CLOCK_TOLERANCE, Moment},
+    assess::Finding,
     judge::{Intent, Judgement},
 };
 use crate::{
@@ -50,10 +51,16 @@ impl Escalation {
             return Self::Recorded;
         }
         // A node that passes, or may yet, is not given up on.
-        let is_failing = judgement.intent == Intent::Hold && !node.predates(&agent.boot);
+        let is_stale = |found: &Finding| agent.stale_verdicts.contains(&found.requirement.condition);
+        let is_failing = judgement.intent == Intent::Hold
+            && !node.predates(&agent.boot)
+            && !judgement.assessment.deciding().any(is_stale);
         let Some(seen) = agent.hold_ages.get(&rule.uid).filter(|_| is_failing) else { return Self::Off };
         let age = seen.age + now.uptime.saturating_sub(seen.at);
-        let left = escalate.after.saturating_sub(age).max(agent.settling_until.saturating_sub(now.uptime));
+        // An inherited slot is usually freed and taken again. A node that may yet be replaced must not risk losing it.
+        let slot_until = if node.is_being_drained() { agent.slots_inherited_until } else { Duration::ZERO };
+        let pause = agent.settling_until.max(agent.thawing_until).max(slot_until).saturating_sub(now.uptime);
+        let left = escalate.after.saturating_sub(age).max(pause);
         let id = rule.escalation_slots();
         if !left.is_zero() {
             Self::In(left)
@@ -84,9 +91,9 @@ impl AgentState {
         for condition in std::mem::take(&mut self.escalated) {
             self.verdicts.remove(&condition);
         }
-        let ledger = &node.annotations.ledger;
-        for (held, stuck) in ledger.held.iter().filter_map(|(uid, held)| Some((held, ledger.stuck(uid)?))) {
-            if self.probes(&stuck.condition) {
+        for held in node.annotations.ledger.held.values() {
+            let Some(stuck) = &held.stuck else { continue };
+            if self.probes(&stuck.condition) || !node.has_taint(&held.taint) {
                 continue;
             }
             let since = held.since.map(|since| format!(" since {since}")).unwrap_or_default();

@@ -85,7 +85,8 @@ pub fn judge<'a>(
     };
     let tainted = spec.is_some_and(|spec| node.has_taint(&spec.taint.id()));
     let ledger = &node.annotations.ledger;
-    let completed = (ledger.has_completed(rule) || ledger.inherits(rule))
+    let inherits = || agent.map_or_else(|| ledger.inherits(rule), |agent| agent.inherits(rule, node));
+    let completed = (ledger.has_completed(rule) || inherits())
         && spec.is_some_and(|spec| {
             spec.enforcement_mode == EnforcementMode::BootstrapOnly && !(rebooted && spec.recheck_on_reboot)
         });

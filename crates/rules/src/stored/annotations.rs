@@ -38,11 +38,16 @@ pub struct Annotations {
 impl Annotations {
     /// Whether the annotation `key` is one of those read here.
     pub fn is_ours(key: &str) -> bool {
-        let is_ours = |name: &str| {
-            [AGENT, OVERRIDE, ACKNOWLEDGED, HISTORY].contains(&name)
-                || [HELD, PENDING, COMPLETED].iter().any(|kind| name.starts_with(kind))
+        Self::is_within_every_fence(key)
+            || key.strip_prefix(PREFIX).is_some_and(|name| [OVERRIDE, ACKNOWLEDGED, HISTORY].contains(&name))
+    }
+
+    /// Whether the fence of every release lets an agent write the annotation `key`. No taint may depend on any other.
+    pub fn is_within_every_fence(key: &str) -> bool {
+        let is_allowed = |name: &str| {
+            name == AGENT || [HELD, PENDING, COMPLETED].iter().any(|kind| name.starts_with(kind))
         };
-        key.strip_prefix(PREFIX).is_some_and(is_ours)
+        key.strip_prefix(PREFIX).is_some_and(is_allowed)
     }
 
     pub fn read(annotations: &BTreeMap<String, String>) -> Self {
@@ -54,6 +59,7 @@ impl Annotations {
                 read.unreadable.insert(key.clone(), crate::text::printable(&cause.to_string(), 256));
             }
         }
+        older::complete_markers(&mut read.ledger);
         read
     }
 
@@ -140,6 +146,7 @@ mod tests {
                 "history",
                 r#"{"holds":[{"endedBy":"ConditionsMet","rule":"cni","since":"2026-01-01T00:00:01Z","until":"2026-01-01T00:00:04Z","why":"a/B is False"}],"startups":[{"condition":"a/B","rule":"cni","seconds":4}]}"#,
             ),
+            ("bootstrap-completed-u6", r#"{"notInheritedBy":["u7"],"rule-name":"dns"}"#),
             ("pending-u2", r#"{"reason":"Budget","rule-name":"disk","since":"2026-01-01T00:00:07Z"}"#),
         ];
         let annotations = read(&stored);

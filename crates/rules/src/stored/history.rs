@@ -30,7 +30,7 @@ pub struct PastHold {
     pub why: String,
     /// The journal's `REASON` for the release.
     pub ended_by: String,
-    /// Of a successor only, which must not inherit a bootstrap because a person cut its hold short.
+    /// Only release 0.2.0 set it. See `older::complete_markers`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
 }

@@ -1,6 +1,9 @@
 //! The annotations that a Node has for each rule.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -88,6 +91,15 @@ pub struct Completed {
     /// Since when its taint has been back, with no owner.
     #[serde(rename = "taintBackSince", default, skip_serializing_if = "Option::is_none")]
     pub returned: Option<Timestamp>,
+    /// The UIDs of the successors that the node has to pass all the same.
+    #[serde(rename = "notInheritedBy", default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub not_inherited_by: BTreeSet<String>,
+}
+
+impl Completed {
+    pub fn of(rule_name: &str) -> Self {
+        Self { rule_name: rule_name.to_owned(), returned: None, not_inherited_by: BTreeSet::new() }
+    }
 }
 
 /// The per-rule annotations, by rule UID. (An older bootstrap marker is filed by rule name.)
@@ -104,12 +116,33 @@ impl Ledger {
         self.completed.contains_key(&rule.uid) || self.completed.contains_key(&rule.name)
     }
 
-    /// Whether the rule's predecessor has released the node, and the rule itself has never held it.
+    /// Whether the rule's predecessor has completed bootstrap, and that counts for the rule.
     pub fn inherits(&self, rule: &Rule) -> bool {
         let is_completed = |name: &str| self.completed.values().any(|marker| marker.rule_name == name);
-        rule.predecessor().is_some_and(is_completed)
-            && !self.held.contains_key(&rule.uid)
-            && self.history.holds.iter().all(|hold| hold.uid.as_ref() != Some(&rule.uid))
+        rule.predecessor().is_some_and(is_completed) && self.may_inherit(rule)
+    }
+
+    pub(crate) fn may_inherit(&self, rule: &Rule) -> bool {
+        !self.held.contains_key(&rule.uid)
+            && self.completed.values().all(|marker| !marker.not_inherited_by.contains(&rule.uid))
+    }
+
+    /// The UIDs of the rules that inherit a bootstrap through a predecessor that has yet to record its own inheritance.
+    pub(crate) fn indirect_heirs(&self, rules: &[Rule]) -> BTreeSet<String> {
+        let unmarked = || rules.iter().filter(|it| it.predecessor().is_some() && !self.has_completed(it));
+        let (mut heirs, mut last) =
+            (BTreeSet::new(), Vec::from_iter(unmarked().filter(|it| self.inherits(it))));
+        while !last.is_empty() {
+            let names = BTreeSet::from_iter(last.iter().map(|it| Some(it.name.as_str())));
+            let next = unmarked().filter(|it| names.contains(&it.predecessor()) && self.may_inherit(it));
+            last = next.filter(|it| heirs.insert(it.uid.clone())).collect();
+        }
+        heirs
+    }
+
+    /// This ledger, with each annotation that the fence of an older chart may refuse as it is in `stored`.
+    pub(crate) fn within_every_fence(self, stored: &Self) -> Self {
+        Self { held: self.held, pending: self.pending, completed: self.completed, ..stored.clone() }
     }
 
     pub fn stuck(&self, rule_uid: &str) -> Option<&Stuck> {
@@ -143,9 +176,14 @@ impl Ledger {
             let stored = (wanted.history != History::default()).then(|| json!(wanted.history).to_string());
             (format!("{PREFIX}{HISTORY}"), stored)
         });
+        // What the markers got from the history when they were read must be stored before the history loses it.
+        let (none, is_converted) =
+            (BTreeMap::new(), self.history.holds.iter().any(|hold| hold.uid.is_some()));
+        let markers = if is_converted && history.is_some() { &wanted.completed } else { &none };
         differences(HELD, &self.held, &wanted.held)
             .chain(differences(PENDING, &self.pending, &wanted.pending))
             .chain(differences(COMPLETED, &self.completed, &wanted.completed))
+            .chain(differences(COMPLETED, &none, markers))
             .chain(history)
             .collect()
     }

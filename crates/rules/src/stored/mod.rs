@@ -6,6 +6,6 @@ pub mod bookmark;
 pub mod history;
 pub(crate) mod ledger;
 pub(crate) mod node;
-mod older;
+pub(crate) mod older;
 pub mod overrides;
 pub mod slots;

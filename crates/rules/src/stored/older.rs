@@ -42,6 +42,15 @@ pub(super) fn complete_holds(ledger: &mut Ledger) {
     ledger.held.values_mut().for_each(|held| held.adopted |= held.why.is_empty());
 }
 
+/// Release 0.2.0 noted a successor that must not inherit only in the history, beside its overridden hold.
+pub(crate) fn complete_markers(ledger: &mut Ledger) {
+    for uid in ledger.history.holds.iter().filter_map(|hold| hold.uid.as_ref()) {
+        for marker in ledger.completed.values_mut() {
+            marker.not_inherited_by.insert(uid.clone());
+        }
+    }
+}
+
 /// Release 0.2.0 stored the list under `each` and also its summary at the top level. If the two disagree, a person
 /// has edited the top level, and that counts. `None` for any other form.
 pub(super) fn overrides(stored: &str) -> serde_json::Result<Option<Overrides>> {
@@ -56,5 +65,5 @@ pub(super) fn overrides(stored: &str) -> serde_json::Result<Option<Overrides>> {
 
 /// NRC's first bootstrap marker ends in the rule's name, and its value says nothing.
 pub(super) fn marker(rule_name: &str) -> Completed {
-    Completed { rule_name: rule_name.to_owned(), returned: None }
+    Completed::of(rule_name)
 }

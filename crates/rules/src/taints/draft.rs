@@ -17,12 +17,12 @@ use crate::{
         agent_state::{AgentState, Moment},
         escalation::Escalation,
         judge::{Intent, Judgement},
-        target::Target,
     },
     stored::{
         history::{PastHold, Startup},
-        ledger::{Completed, Held, Ledger, Pending, Stuck},
+        ledger::{Held, Ledger, Pending, Stuck},
         node::NodeView,
+        older,
     },
     text::printable,
 };
@@ -63,13 +63,14 @@ impl TaintWrite {
     }
 }
 
-/// Whether a reboot takes the rule's marker away. That must happen while the Node still shows the reboot.
+/// Whether a reboot takes the rule's bootstrap away. That must happen while the Node still shows the reboot.
 pub fn voids_bootstrap(judgement: &Judgement, node: &NodeView) -> bool {
     let is_live = judgement.rule.freeze().is_none() && judgement.intent != Intent::Unmatched;
+    let (rule, ledger) = (judgement.rule, &node.annotations.ledger);
     is_live
         && is_bootstrap(judgement)
         && !judgement.completed
-        && node.annotations.ledger.has_completed(judgement.rule)
+        && (ledger.has_completed(rule) || ledger.inherits(rule))
 }
 
 fn is_bootstrap(judgement: &Judgement) -> bool {
@@ -78,12 +79,12 @@ fn is_bootstrap(judgement: &Judgement) -> bool {
 
 /// A write in the making. Rules say what they want one by one; which taints go is settled at the end.
 pub struct Draft<'a> {
-    node: &'a NodeView,
-    rules: &'a [Rule],
-    agent: &'a AgentState,
+    pub(super) node: &'a NodeView,
+    pub(super) rules: &'a [Rule],
+    pub(super) agent: &'a AgentState,
     moment: Moment,
     now: Timestamp,
-    write: TaintWrite,
+    pub(super) write: TaintWrite,
     /// Releases by rules that do not own the taint. They only count if it does go.
     removals: Vec<(Decision, Ending)>,
 }
@@ -115,8 +116,14 @@ impl<'a> Draft<'a> {
     pub fn follow_because(&mut self, judgement: &Judgement, cause: Option<&String>) {
         let Judgement { rule, intent, tainted, completed, .. } = *judgement;
         let voided = voids_bootstrap(judgement, self.node);
-        if voided || (rule.terminating && !self.has_heir(&rule.name)) {
+        if voided {
             self.void_bootstrap(rule);
+        } else if rule.terminating && !self.has_heir(&rule.name) {
+            self.remove_marker(rule);
+        }
+        // A marker that another program wrote does not say which successors were holding the node.
+        if self.node.annotations.ledger.held.contains_key(&rule.uid) {
+            self.disinherit(rule);
         }
         if voided && intent != Intent::Hold {
             // Whatever else it wants can wait until the new boot is on record.
@@ -146,27 +153,13 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn mark_completed(&mut self, rule: &Rule) -> &mut Completed {
-        let marker = Completed { rule_name: rule.name.clone(), returned: None };
-        self.write.ledger.completed.entry(rule.uid.clone()).or_insert(marker)
-    }
-
-    /// Whether a successor has yet to inherit this rule's marker, which must stay until it has.
-    fn has_heir(&self, rule_name: &str) -> bool {
-        self.rules.iter().any(|heir| {
-            heir.predecessor() == Some(rule_name)
-                && !heir.terminating
-                && !self.node.annotations.ledger.has_completed(heir)
-        })
-    }
-
     fn note_return(&mut self, judgement: &Judgement) {
-        let rule = judgement.rule;
-        if judgement.has_taint_back(&self.node.annotations.ledger) {
-            let now = self.now;
-            self.mark_completed(rule).returned.get_or_insert(now);
-        } else if let Some(marker) = self.write.ledger.completed.get_mut(&rule.uid) {
-            marker.returned = None;
+        let is_back = judgement.has_taint_back(&self.node.annotations.ledger);
+        if is_back {
+            self.mark_completed(judgement.rule);
+        }
+        if let Some(marker) = self.write.ledger.completed.get_mut(&judgement.rule.uid) {
+            marker.returned = is_back.then(|| marker.returned.unwrap_or(self.now));
         }
     }
 
@@ -180,10 +173,6 @@ impl<'a> Draft<'a> {
             }
             _ => None,
         };
-    }
-
-    pub fn void_bootstrap(&mut self, rule: &Rule) {
-        self.write.ledger.completed.retain(|id, _| *id != rule.uid && *id != rule.name);
     }
 
     fn decision(&self, action: Action, judgement: &Judgement, taint: TaintId) -> Decision {
@@ -220,6 +209,7 @@ impl<'a> Draft<'a> {
             stuck: None,
         };
         self.write.ledger.held.insert(rule.uid.clone(), held);
+        self.disinherit(rule);
         if !self.write.taints.iter().any(|taint| id.is(taint)) {
             self.write.taints.push(Taint {
                 key: taint.key.clone(),
@@ -261,18 +251,11 @@ impl<'a> Draft<'a> {
         if !self.node.has_taint(&decision.taint) {
             return;
         }
-        // The fence of an older chart refuses the history, and a release matters more.
-        let backoff = self.agent.backoffs.get(&Target::Taint(decision.taint.clone()));
-        if backoff.is_none_or(|backoff| !backoff.is_lasting) {
-            let history = &mut self.write.ledger.history;
-            history.startups.extend(startup);
-            if let Some(since) = since {
-                let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
-                let successor = self.rules.iter().find(|it| it.name == rule && it.predecessor().is_some());
-                let uid =
-                    successor.filter(|_| decision.reason == Reason::Overridden).map(|it| it.uid.clone());
-                history.remember(PastHold { rule, since, until: self.now, why, ended_by, uid });
-            }
+        let history = &mut self.write.ledger.history;
+        history.startups.extend(startup);
+        if let Some(since) = since {
+            let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
+            history.remember(PastHold { rule, since, until: self.now, why, ended_by, uid: None });
         }
         self.write
             .decisions
@@ -303,6 +286,11 @@ impl<'a> Draft<'a> {
             }
         }
         let Self { node, mut write, .. } = self;
+        if self.moment.uptime < self.agent.omits_newer_annotations_until {
+            write.ledger = write.ledger.within_every_fence(&node.annotations.ledger);
+        }
+        // The ledger must equal what is read back after the write.
+        older::complete_markers(&mut write.ledger);
         let TaintWrite { taints, ledger, decisions, .. } = &mut write;
         for release in decisions.iter_mut().filter(|decision| decision.action == Action::Release) {
             let owners: BTreeSet<String> =

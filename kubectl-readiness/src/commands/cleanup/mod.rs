@@ -150,7 +150,7 @@ impl Cleanup {
 
     fn conditions<'a>(&self, node: &'a NodeView) -> impl Iterator<Item = &'a String> {
         let ours = node.conditions.iter().filter(|(name, shown)| {
-            *name == AGENT_READY || (node.is_probed(name) && (!self.for_nrc || shown.reason == HELD_TOO_LONG))
+            *name == AGENT_READY || shown.reason == HELD_TOO_LONG || (node.is_probed(name) && !self.for_nrc)
         });
         ours.map(|(name, _)| name)
     }

@@ -77,7 +77,7 @@ fn node(index: usize, rule_uids: &[String]) -> Value {
                 Held { rule_name, taint, since: Some(now), why: String::new(), adopted: false, stuck: None },
             );
         } else if is_bootstrap(signal) {
-            ledger.completed.insert(uid, Completed { rule_name, returned: None });
+            ledger.completed.insert(uid, Completed::of(&rule_name));
         }
     }
     let record = AgentRecord {

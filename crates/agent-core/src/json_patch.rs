@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use agent_core::{Change, Dependencies, Pin};
 use rules::{
     NodeView,
     annotations::{Annotations, Changes},
@@ -10,6 +9,8 @@ use rules::{
     overrides::Override,
 };
 use serde_json::{Value, json};
+
+use crate::{Change, Dependencies, Pin};
 
 const ANNOTATIONS: &str = "/metadata/annotations";
 const LABELS: &str = "/metadata/labels";
@@ -20,14 +21,13 @@ const CONDITIONS: &str = "/status/conditions";
 pub fn of(change: &Change, before: &NodeView, dependencies: &Dependencies, node: &Value) -> Value {
     let mut patch = Patch { node, tests: Vec::new(), edits: Vec::new() };
     patch.test_dependencies(dependencies);
+    patch.annotate(change.annotations(before));
     match change {
         Change::Conditions(write) => {
-            patch.annotate(write.record.changes());
             let goes = |name: &str| write.set.contains_key(name) || write.delete.contains(name);
             patch.edit_list(CONDITIONS, |entry| entry["type"].as_str().is_some_and(goes), write.entries());
         }
         Change::Taints(write) => {
-            patch.annotate(before.annotations.ledger.changes(&write.ledger));
             let removed = before.taints.iter().filter(|taint| !write.taints.contains(taint));
             let added = write.taints.iter().filter(|taint| !before.taints.contains(taint));
             let goes = |entry: &Value| {
