@@ -6,19 +6,24 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::{Server, server::TcpIncoming};
 
 use crate::support::{Folder, Web, check_in};
 
-/// Makes probes of a new HTTPS server, with more `http` fields.
-async fn server(certificate: &Certificate, key: &KeyPair) -> impl Fn(Value) -> Value + use<> {
+fn acceptor(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
     #[expect(deprecated, reason = "the workspace links one crypto provider, so there is nothing to choose")]
     let config =
         ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    TlsAcceptor::from(Arc::new(config.unwrap()))
+}
+
+/// Makes probes of a new HTTPS server, with more `http` fields.
+async fn server(certificate: &Certificate, key: &KeyPair) -> impl Fn(Value) -> Value + use<> {
+    let acceptor = acceptor(certificate, key);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}/200", listener.local_addr().unwrap());
     tokio::spawn(async move {
@@ -159,4 +164,39 @@ async fn http_and_grpc_show_a_client_certificate_to_a_server_that_wants_one() {
     anonymous.fails("BadResponse", "");
     keyless.cannot_tell("NoIdentity", "/ca.pem holds no PEM key");
     untrusted.cannot_tell("NoAuthority", "set caFile");
+}
+
+/// A probe of a server that sends `reply` and then closes the socket under TLS, as Python's does.
+async fn closes_abruptly(reply: &'static str) -> Value {
+    let key = KeyPair::generate().unwrap();
+    let acceptor = acceptor(&authority("127.0.0.1").self_signed(&key).unwrap(), &key);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let mut stream = BufReader::new(acceptor.accept(listener.accept().await?.0).await?);
+        while stream.read_line(&mut String::new()).await? > "\r\n".len() {}
+        stream.write_all(reply.as_bytes()).await?;
+        stream.flush().await
+    });
+    json!({"http": {"url": url, "insecureSkipVerify": true, "body": {"contains": "warm"}}})
+}
+
+#[tokio::test]
+async fn a_body_needs_no_close_notify_but_must_be_whole() {
+    let [until_close, with_length, short, unfinished, silent] = check_in(
+        &Folder::new(),
+        [
+            closes_abruptly("HTTP/1.0 200 OK\r\n\r\nwarm").await,
+            closes_abruptly("HTTP/1.0 200 OK\r\ncontent-length: 4\r\n\r\nwarm").await,
+            closes_abruptly("HTTP/1.0 200 OK\r\ncontent-length: 9\r\n\r\nwarm").await,
+            closes_abruptly("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4\r\nwarm\r\n").await,
+            closes_abruptly("").await,
+        ],
+    )
+    .await;
+    until_close.passes("200");
+    with_length.passes("200");
+    for row in [short, unfinished, silent] {
+        row.fails("BadResponse", "gave no complete HTTP answer");
+    }
 }

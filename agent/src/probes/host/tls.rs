@@ -1,7 +1,10 @@
 //! TLS for the `http` and `grpc` probes.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{self, Poll};
 
 use daemon::tls::crypto_provider;
 use probe_config::tls::Tls;
@@ -11,6 +14,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tokio::io::{AsyncRead, ReadBuf};
 
 use super::context::Context;
 use super::net::Stream;
@@ -59,7 +63,25 @@ pub async fn secure(
     config.alpn_protocols.extend(protocol.map(Vec::from));
     let server = ServerName::try_from(name.clone()).map_err(|error| failed(cause(&error)))?;
     let stream = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(server, stream).await;
-    Ok(Box::new(stream.map_err(|error| failed(explain(&error)))?))
+    let (reader, writer) = tokio::io::split(stream.map_err(|error| failed(explain(&error)))?);
+    Ok(Box::new(tokio::io::join(EndsOnClose(reader), writer)))
+}
+
+/// Many servers close without TLS's `close_notify`. That ends the stream as it would without TLS, and HTTP still
+/// finds a body that is short of its length or its last chunk.
+struct EndsOnClose<R>(R);
+
+impl<R: AsyncRead + Unpin> AsyncRead for EndsOnClose<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut task::Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.0).poll_read(cx, buffer) {
+            Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            other => other,
+        }
+    }
 }
 
 fn read_identity(host: &Host, certificate: &Path, key: &Path) -> Result<Identity, Problem> {
@@ -101,7 +123,7 @@ impl Trust {
     }
 }
 
-fn explain(error: &std::io::Error) -> String {
+fn explain(error: &io::Error) -> String {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))) => {
             "its certificate is not from a trusted authority; set caFile or insecureSkipVerify".into()
