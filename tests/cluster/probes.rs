@@ -1,6 +1,8 @@
 //! The probes that ask the cluster, how thresholds meet the published condition, and the examples.
 
 use std::fs;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, SystemTime};
 
 use harness::{Agent, Cluster, NodeExt, eventually, repo, scratch, unique, yaml};
 use k8s_openapi::api::core::v1::Node;
@@ -92,7 +94,12 @@ async fn a_resource_must_be_allocatable_and_the_last_boots_does_not_count() {
     agent.set_boot_id("second");
     agent.restart().await;
     wait_up(&cluster, &node, "Unknown", "AwaitingKubelet").await;
-    report_boot(&cluster, &node, "second").await;
+    let starting = "[container runtime status check may not have completed yet, PLEG is not healthy]";
+    let ready = json!({"type": "Ready", "status": "False", "message": starting});
+    cluster.patch_node_status(&node, json!({"nodeInfo": {"bootID": "second"}, "conditions": [ready]})).await;
+    let waits = |node: &Node| json!(node.condition(UP)).to_string().contains("kubelet is still starting");
+    cluster.wait_node(&node, "a wait for the device manager", waits).await;
+    cluster.set_condition(&node, "Ready", "True").await;
     wait_up(&cluster, &node, "True", "ProbePassed").await;
 }
 
@@ -117,6 +124,126 @@ async fn a_csi_driver_must_be_registered_on_this_node_and_is_watched_not_polled(
     assert_eq!(requests.iter().filter(|it| it.resource == "csinodes" && it.verb == "list").count(), 1);
 }
 
+#[tokio::test]
+async fn a_tainted_device_does_not_count_whether_its_driver_or_a_rule_has_tainted_it() {
+    let minor = Cluster::shared().await.minor();
+    let version = ["v1alpha3", "v1beta2", "v1"][minor.clamp(35, 37) as usize - 35];
+    let mut options = Cluster::private();
+    if (34..37).contains(&minor) {
+        let gates =
+            if minor > 34 { "DRADeviceTaints=true,DRADeviceTaintRules=true" } else { "DRADeviceTaints=true" };
+        options = options.api_server_arg(&format!("--feature-gates={gates}"));
+        options = options.api_server_arg(&format!("--runtime-config=resource.k8s.io/{version}=true"));
+    }
+    let cluster = options.start().await;
+    let (rest, taint_rules) = (cluster.rest(), format!("/apis/resource.k8s.io/{version}/devicetaintrules"));
+    let right = json!({"apiGroups": ["resource.k8s.io"], "resources": ["devicetaintrules"], "verbs": ["list", "watch"]});
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/node-readiness-agent";
+    let mut rights = rest.get(role).await.unwrap()["rules"].take();
+    rights.as_array_mut().unwrap().push(right);
+    rest.merge_patch(role, &json!({"rules": rights})).await.unwrap();
+    let (node, _agent) =
+        booted(&cluster, on_events("dra", json!({"driver": "gpu.example.com", "min": 2}))).await;
+    if minor < 34 {
+        return assert!(wait_up(&cluster, &node, "Unknown", "NotServed").await.contains("resourceslices"));
+    }
+
+    let taint = |effect| json!({"key": "example.com/broken", "effect": effect});
+    let devices = |taints: Value| json!([{"name": "a"}, {"name": "b", "taints": taints}]);
+    let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
+    let spec =
+        json!({"nodeName": node, "driver": "gpu.example.com", "pool": pool, "devices": devices(json!([]))});
+    let slices = "/apis/resource.k8s.io/v1/resourceslices";
+    rest.post(slices, &json!({"metadata": {"name": "gpus"}, "spec": spec})).await.unwrap();
+    wait_up(&cluster, &node, "True", "ProbePassed").await;
+    let set_taints = async |taints| {
+        rest.merge_patch(&format!("{slices}/gpus"), &json!({"spec": {"devices": devices(taints)}}))
+            .await
+            .unwrap()
+    };
+    for effect in ["NoSchedule", "NoExecute"] {
+        set_taints(json!([taint(effect)])).await;
+        assert_eq!(
+            wait_up(&cluster, &node, "False", "TooFew").await,
+            "gpu.example.com offers 1 of the 2 devices needed, not counting 1 with a taint"
+        );
+        set_taints(json!([])).await;
+        wait_up(&cluster, &node, "True", "ProbePassed").await;
+    }
+
+    for (name, selector) in [
+        ("nothing", json!(null)),
+        ("another-driver", json!({"driver": "nic.example.com"})),
+        ("another-node", json!({"pool": "elsewhere"})),
+        ("ours", json!({"driver": "gpu.example.com", "pool": node, "device": "a"})),
+    ] {
+        let spec = json!({"deviceSelector": selector, "taint": taint("NoSchedule")});
+        rest.post(&taint_rules, &json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
+    }
+    assert!(wait_up(&cluster, &node, "False", "TooFew").await.ends_with("not counting 1 with a taint"));
+    rest.delete(&format!("{taint_rules}/ours")).await.unwrap();
+    wait_up(&cluster, &node, "True", "ProbePassed").await;
+}
+
+/// Starts the agent in a boot that is later than all that the API has, and which kubelet has reported.
+async fn reboot(cluster: &Cluster, node: &str, agent: &mut Agent) {
+    agent.kill();
+    agent.set_boot_id("second");
+    agent.set_boot_time(SystemTime::now() + Duration::from_secs(1));
+    report_boot(cluster, node, "second").await;
+    agent.restart().await;
+}
+
+/// `publish` puts a driver of this name into the API, as kubelet or the driver would.
+async fn assert_the_last_boots_driver_must_listen(kind: &str, publish: impl AsyncFn(&Cluster, &str, &str)) {
+    let (cluster, driver) = (Cluster::shared().await, format!("{}.example.com", unique("driver")));
+    let (node, mut agent) = booted(&cluster, on_events(kind, json!({"driver": driver}))).await;
+    if kind == "dra" && cluster.minor() < 34 {
+        return assert!(wait_up(&cluster, &node, "Unknown", "NotServed").await.contains("resourceslices"));
+    }
+    publish(&cluster, &node, &driver).await;
+    wait_up(&cluster, &node, "True", "ProbePassed").await;
+
+    // The last boot's socket is still a file, and another driver has started.
+    let folder = scratch();
+    let socket = folder.path().join(format!("{driver}-reg.sock"));
+    drop(UnixListener::bind(&socket).unwrap());
+    let _another = UnixListener::bind(folder.path().join("another.example.com-reg.sock")).unwrap();
+    reboot(&cluster, &node, &mut agent).await;
+    wait_up(&cluster, &node, "False", "Stale").await;
+
+    // It registers as it did before, which changes nothing in the API.
+    fs::remove_file(&socket).unwrap();
+    let _listener = UnixListener::bind(&socket).unwrap();
+    wait_up(&cluster, &node, "True", "ProbePassed").await;
+    let recorder = cluster.record_node(&node).await;
+    agent.restart().await;
+    let passes = async || agent.metric("node_readiness_probe_results_total", &[("result", "pass")]).await;
+    eventually("the next agent's pass", passes, |runs| *runs >= Some(1.0)).await;
+    assert_eq!(recorder.condition_history(UP).await, ["True"]);
+}
+
+#[tokio::test]
+async fn the_last_boots_csi_entry_counts_once_the_driver_listens_again() {
+    let publish = async |cluster: &Cluster, node: &str, driver: &str| {
+        let entry =
+            json!({"metadata": {"name": node}, "spec": {"drivers": [{"name": driver, "nodeID": "id"}]}});
+        cluster.rest().post("/apis/storage.k8s.io/v1/csinodes", &entry).await.unwrap();
+    };
+    assert_the_last_boots_driver_must_listen("csi", publish).await;
+}
+
+#[tokio::test]
+async fn the_last_boots_slices_count_once_the_driver_listens_again() {
+    let publish = async |cluster: &Cluster, node: &str, driver: &str| {
+        let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
+        let spec = json!({"nodeName": node, "driver": driver, "pool": pool, "devices": [{"name": "a"}]});
+        let slice = json!({"metadata": {"name": node}, "spec": spec});
+        cluster.rest().post("/apis/resource.k8s.io/v1/resourceslices", &slice).await.unwrap();
+    };
+    assert_the_last_boots_driver_must_listen("dra", publish).await;
+}
+
 /// The pods of one namespace, as their controller and kubelet would write them.
 struct Pods<'a>(&'a Cluster, String);
 
@@ -132,7 +259,8 @@ impl Pods<'_> {
     }
 
     async fn report(&self, name: &str, ready: &str, state: Value) {
-        let container = json!({"name": "main", "image": "main", "ready": ready == "True", "state": state});
+        let id = format!("containerd://{name}0123abcd");
+        let container = json!({"name": "main", "image": "main", "containerID": id, "ready": ready == "True", "state": state});
         let status =
             json!({"conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [container]});
         self.0
@@ -189,6 +317,48 @@ async fn a_pod_must_be_ready_on_this_node_in_this_boot_and_reading_pods_is_opt_i
     assert_eq!(wait_up(&cluster, &node, "True", "ProbePassed").await, "pod cni/unrelated is Ready");
     cluster.rest().delete(&format!("{}/unrelated", pods.1)).await.unwrap();
     assert!(wait_up(&cluster, &node, "False", "NotReady").await.ends_with("it is terminating"));
+}
+
+#[tokio::test]
+async fn a_container_that_runs_counts_however_the_clock_was_set_and_the_last_boots_does_not() {
+    let cluster = Cluster::private().start().await;
+    cluster.create_namespace("cni").await;
+    cluster.install_chart(&json!({"agent": {"podProbeNamespaces": ["cni"]}})).await;
+    let pods = Pods(&cluster, "/api/v1/namespaces/cni/pods".into());
+    let (now, hour) = (SystemTime::now(), Duration::from_secs(3600));
+    let years_ago = now - 5 * 365 * 24 * hour;
+    // What the clock showed at the boot, as the agent read it, and when the container started.
+    for (name, boot, started) in [
+        ("set-back-after-the-agent-started", now + hour, now),
+        ("set-back-before-the-agent-started", now, now + hour),
+        ("set-on-after-the-agent-started", years_ago, years_ago + hour),
+        ("set-on-before-the-agent-started", now, years_ago),
+    ] {
+        let root = scratch();
+        let cgroups = root
+            .path()
+            .join("sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1.slice");
+        fs::create_dir_all(cgroups.join("cri-containerd-another.scope")).unwrap();
+        cluster.create_node(name, &[], &[]).await;
+        report_boot(&cluster, name, "first").await;
+        pods.create(name, name, "router").await;
+        let started = jiff::Timestamp::try_from(started).unwrap();
+        pods.report(name, "True", json!({"running": {"startedAt": started}})).await;
+        let launch =
+            cluster.agent(name).probes(on_events("pod", json!({"namespace": "cni", "daemonSet": "router"})));
+        let mut agent = launch
+            .boot_id("first")
+            .args(["--heartbeat=1s", "--host-root", root.path().to_str().unwrap()])
+            .start()
+            .await;
+        agent.set_boot_time(boot);
+        agent.restart().await;
+        wait_failures(&agent, 1.0).await;
+        wait_up(&cluster, name, "False", "Stale").await;
+
+        fs::create_dir(cgroups.join(format!("cri-containerd-{name}0123abcd.scope"))).unwrap();
+        wait_up(&cluster, name, "True", "ProbePassed").await;
+    }
 }
 
 #[tokio::test]

@@ -2,11 +2,13 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod commands;
+mod disks;
 mod examples;
 mod exec;
 mod file;
 mod grpc;
 mod http;
+mod hung;
 mod layers;
 mod loading;
 mod log;

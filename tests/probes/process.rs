@@ -76,3 +76,34 @@ async fn it_sees_the_hosts_processes_from_a_container_and_could_not_tell_if_they
     no_proc.cannot_tell("Obscured", "/proc");
     hidden.cannot_tell("Obscured", "hidepid");
 }
+
+/// Its main thread exits, and another goes on.
+const HEADLESS: &str = "#include <pthread.h>
+#include <unistd.h>
+static void *serve(void *unused) { for (;;) pause(); }
+int main(void) { pthread_t thread; pthread_create(&thread, 0, serve, 0); pthread_exit(0); }
+";
+
+#[tokio::test]
+async fn a_daemon_whose_main_thread_has_exited_still_runs() {
+    let (folder, name) = (Folder::new(), unique("a-long-daemon-name"));
+    Run::new("cc")
+        .arg(folder.write("daemon.c", HEADLESS))
+        .args(["-pthread", "-o"])
+        .arg(folder.at(&name))
+        .await
+        .ok();
+    let mut command = Command::new(folder.at(&name));
+    command.arg("--serve");
+    let daemon = Process::spawn("daemon", command).unwrap();
+    let stat = format!("/proc/{}/stat", daemon.pid());
+    eventually("its exit", async || fs::read_to_string(&stat).unwrap(), |stat| stat.contains(") Z")).await;
+
+    let [by_name, by_line] = check([
+        json!({"process": {"name": name}}),
+        json!({"process": {"commandLine": format!("{name} --serve$")}}),
+    ])
+    .await;
+    by_name.passes(&format!("runs as PID {}", daemon.pid()));
+    by_line.passes(&format!("runs as PID {}", daemon.pid()));
+}

@@ -2,19 +2,27 @@
 probes:
   # Only the node's own daemons and file systems count. A stall that has passed stops counting.
   - condition: readiness.k8s.io/KernelHealthy
-    log:
-      from: kernel
-      within: 30m
-      exceptPods: true
-      patterns:
-        - reason: TaskHung
-          matches: '^INFO: task (?:systemd|kubelet|containerd|dockerd?|crio|k3s[-a-z]*):(?P<pid>\d+) blocked (?:in I/O wait )?for more than \d+ seconds'
-          examples: ['INFO: task containerd:911 blocked for more than 122 seconds.']
-        - reason: FilesystemHung
-          matches: '^INFO: task (?:jbd2|xfsaild)/(?P<device>dm-\d+|[^-:\s]+)(?:-\d*)?:\d+ blocked (?:in I/O wait )?for more than \d+ seconds'
-          examples:
-            - 'INFO: task jbd2/nvme0n1p1-8:204 blocked for more than 120 seconds.'
-            - 'INFO: task xfsaild/dm-0:655 blocked for more than 245 seconds.'
+    interval: 30s
+    retryInterval: 10s
+    all:
+      - log:
+          from: kernel
+          within: 30m
+          exceptPods: true
+          patterns:
+            - reason: TaskHung
+              matches: '^INFO: task (?:systemd|kubelet|containerd|dockerd?|crio|k3s[-a-z]*):(?P<pid>\d+) blocked (?:in I/O wait )?for more than \d+ seconds'
+              examples: ['INFO: task containerd:911 blocked for more than 122 seconds.']
+            - reason: FilesystemHung
+              matches: '^INFO: task (?:jbd2|xfsaild)/(?P<device>dm-\d+|[^-:\s]+)(?:-\d*)?:\d+ blocked (?:in I/O wait )?for more than \d+ seconds'
+              examples:
+                - 'INFO: task jbd2/nvme0n1p1-8:204 blocked for more than 120 seconds.'
+                - 'INFO: task xfsaild/dm-0:655 blocked for more than 245 seconds.'
+      # The kernel logs only ten hung tasks in a boot, whoever they belong to.
+      - hung:
+          tasks: '^(?:systemd|kubelet|containerd|dockerd?|crio|k3s[-a-z]*|(?:jbd2|xfsaild)/(?P<device>dm-\d+|[^-]+)(?:-\d*)?)$'
+          for: 90s
+          onlyUnreported: true
 
   - condition: readiness.k8s.io/FilesystemsHealthy
     interval: 30s
@@ -59,6 +67,15 @@ probes:
         - reason: DiskOffline
           matches: '^(?:\w+: )?device offline error, dev (?P<device>[^,]+), sector'
           examples: ['device offline error, dev sda, sector 4096 op 0x1:(WRITE) flags 0x800']
+        # An error of one mirror or one path does not count. These say that none was left.
+        - reason: DiskError
+          matches: '^md/raid\d*:(?P<device>[^:\s]+): (?:\S+ unrecoverable I/O read error|read error not correctable)'
+          examples:
+            - 'md/raid1:md0: sda2: unrecoverable I/O read error for block 2048'
+            - 'md/raid:md127: read error not correctable (sector 4096 on sdc1).'
+        - reason: DiskOffline
+          matches: '^block (?P<device>nvme\d+n\d+): no available path - failing I/O'
+          examples: ['block nvme0n1: no available path - failing I/O']
 
   - event: OOMKilling
     log:

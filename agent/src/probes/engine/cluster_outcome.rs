@@ -33,6 +33,10 @@ impl ClusterOutcome {
                         "AwaitingKubelet",
                         "kubelet has not reported this boot yet, so the cluster still shows the last one",
                     ))),
+                    (report, Kind::Reported(_)) if report.is_starting => Some(Err(Problem::unknown(
+                        "AwaitingKubelet",
+                        "kubelet is still starting, so the Node may show what an earlier kubelet offered",
+                    ))),
                     (report, Kind::Reported(kind)) => Some(kind.judge(&report.allocatable)),
                     (_, Kind::Watched(_) | Kind::Local(_) | Kind::All(_)) => latest.clone(),
                 };

@@ -77,7 +77,8 @@ impl Prober {
     /// Gives the probes that ask the cluster a client, or a new one.
     pub fn connect(&mut self, client: kube::Client, node_name: &str, boot: &Boot) {
         let kubelet = self.kubelet.subscribe();
-        self.cluster = Some(Cluster { client, node_name: node_name.into(), boot: boot.clone(), kubelet });
+        let (host, boot) = (self.shared.host.clone(), boot.clone());
+        self.cluster = Some(Cluster { client, node_name: node_name.into(), host, boot, kubelet });
         for running in self.running.values_mut().filter(|running| needs_cluster(&running.probe)) {
             running.task = None;
         }

@@ -14,15 +14,19 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::probes::outcome::{Outcome, Problem};
+use super::root::Host;
+use crate::probes::outcome::Problem;
 
 /// An API server that is starting answers 403 to everyone for a moment.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
+/// kubelet says this in `Ready` until it has started its device manager.
+const KUBELET_IS_STARTING: &str = "container runtime status check may not have completed yet";
 
 #[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
     pub node_name: String,
+    pub host: Host,
     pub boot: Boot,
     pub kubelet: watch::Receiver<KubeletReport>,
 }
@@ -32,14 +36,23 @@ pub struct Cluster {
 pub struct KubeletReport {
     pub boot_id: Option<String>,
     pub allocatable: BTreeMap<String, String>,
+    /// It can report a new boot before it has taken back what the last boot's device plugins offered.
+    pub is_starting: bool,
 }
 
 impl KubeletReport {
     /// Returns whether it changed.
     pub fn update(&mut self, node: &NodeView) -> bool {
-        let changed = self.boot_id != node.kubelet_boot_id || self.allocatable != node.allocatable;
+        let is_starting =
+            node.conditions.get("Ready").is_some_and(|it| it.message.contains(KUBELET_IS_STARTING));
+        let changed = (&self.boot_id, &self.allocatable, self.is_starting)
+            != (&node.kubelet_boot_id, &node.allocatable, is_starting);
         if changed {
-            *self = Self { boot_id: node.kubelet_boot_id.clone(), allocatable: node.allocatable.clone() };
+            *self = Self {
+                boot_id: node.kubelet_boot_id.clone(),
+                allocatable: node.allocatable.clone(),
+                is_starting,
+            };
         }
         changed
     }
@@ -47,14 +60,14 @@ impl KubeletReport {
 
 /// Watches those of `what` that `fields` selects, and yields `judge`'s view of those that `keep` accepts after
 /// each change. `forbidden` says what to do if the agent may not.
-pub fn outcomes<K>(
+pub fn outcomes<K, T: Send + 'static>(
     api: Api<K>,
     what: &str,
     fields: &str,
     keep: impl Fn(&K) -> bool + Send + 'static,
-    judge: impl Fn(&BTreeMap<String, K>) -> Outcome + Send + 'static,
+    judge: impl Fn(&BTreeMap<String, K>) -> Result<T, Problem> + Send + 'static,
     forbidden: String,
-) -> BoxStream<'static, Outcome>
+) -> BoxStream<'static, Result<T, Problem>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {

@@ -44,6 +44,10 @@ impl MountTable {
         Self(mountinfo.split(|&byte| byte == b'\n').filter_map(Mount::parse).collect())
     }
 
+    pub fn has_source(&self, source: &Path) -> bool {
+        self.0.iter().any(|mount| mount.source == source)
+    }
+
     /// The mount that `path` lies in. Descends as the kernel does, so one that was mounted over is passed by.
     pub fn containing(&self, path: &Path) -> Option<&Mount> {
         let ids: HashSet<_> = self.0.iter().map(|mount| &mount.id).collect();
@@ -80,12 +84,20 @@ impl Mount {
         })
     }
 
-    /// The kernel's name of its block device. Btrfs makes up a device number, so only its source tells.
+    /// The kernel's name of its block device. Only the source tells if the device has vanished, and for Btrfs,
+    /// which makes up a device number.
     pub fn device_name(&self, host: &Host) -> Option<String> {
-        let by_source = || host.resolve(&self.source).ok().filter(|source| source.starts_with("/dev"));
-        let device = fs::read_link(format!("/sys/dev/block/{}", self.device)).ok();
-        let device = device.or_else(|| self.source.starts_with("/dev").then(by_source)?)?;
+        let by_number = fs::read_link(host.local(Path::new("/sys/dev/block")).join(&self.device)).ok();
+        let by_source = || {
+            let source = host.resolve(&self.source).unwrap_or_else(|_| self.source.clone());
+            (source.parent()? == Path::new("/dev") && !source.ends_with("root")).then_some(source)
+        };
+        let device = by_number.or_else(|| self.is_on_a_device().then(by_source)?)?;
         Some(device.file_name()?.to_str()?.to_owned())
+    }
+
+    pub fn is_on_a_device(&self) -> bool {
+        self.source.starts_with("/dev")
     }
 
     /// Where in the file system `path` lies.

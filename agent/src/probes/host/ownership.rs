@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::mounts::MountTable;
+use super::disks::Disks;
+use super::mounts::{Mount, MountTable};
 use super::root::Host;
 
 /// What no pod can run without. Any other mount may be a local volume, in use or not.
@@ -20,16 +21,37 @@ const VITAL: [&str; 9] = [
     "/var/lib/rancher",
 ];
 
-/// The kernel's names of the devices under the vital folders. `None` without a mount table.
+/// The kernel's names of the devices whose errors are errors of a vital folder. `None` without a mount table.
 pub fn node_devices(host: &Host) -> Option<BTreeSet<String>> {
-    let (table, mut names) = (MountTable::of_host(host).ok()?, BTreeSet::new());
+    let (table, disks, mut names) = (MountTable::of_host(host).ok()?, Disks::of(host), BTreeSet::new());
     // A file system that has shut down may not even say whether a path is a link.
     let folders =
         VITAL.iter().map(Path::new).map(|folder| host.resolve(folder).unwrap_or_else(|_| folder.into()));
-    for name in folders.filter_map(|folder| table.containing(&folder)?.device_name(host)) {
-        add_with_those_below(name, &mut names);
+    let mut mounts = Vec::from_iter(folders.filter_map(|folder| table.containing(&folder)));
+    mounts.dedup_by_key(|mount| &mount.point);
+    for mount in mounts {
+        for name in devices_of(mount, &table, host, &disks) {
+            match mount.fs_type == "btrfs" {
+                true => disks.add_btrfs(&name, &mut names),
+                false => disks.add(&name, &mut names),
+            }
+        }
     }
     Some(names)
+}
+
+/// One, unless the device has vanished and was mounted by another name than the kernel's, such as /dev/root. Its
+/// file system is then among those that the kernel still lists, and that no other mount names.
+fn devices_of(mount: &Mount, table: &MountTable, host: &Host, disks: &Disks) -> Vec<String> {
+    if let Some(name) = mount.device_name(host) {
+        return vec![name];
+    }
+    if !mount.is_on_a_device() {
+        return Vec::new();
+    }
+    let mut vanished = disks.vanished_under(&mount.fs_type);
+    vanished.retain(|name| !table.has_source(&Path::new("/dev").join(name)));
+    vanished
 }
 
 /// Whether it still runs, and outside any container. A pod can give its processes any name.
@@ -45,17 +67,4 @@ pub fn is_node_process(host: &Host, pid: &str) -> bool {
 /// For want of [`node_devices`]: these kinds of device hardly ever carry a node.
 pub fn looks_like_the_nodes(name: &str) -> bool {
     !["rbd", "nbd", "loop"].iter().any(|kind| name.starts_with(kind))
-}
-
-/// A partition's disk, and the parts of a logical volume or an array.
-fn add_with_those_below(name: String, names: &mut BTreeSet<String>) {
-    let folder = Path::new("/sys/class/block").join(&name);
-    if !names.insert(name) {
-        return;
-    }
-    let parts = fs::read_dir(folder.join("slaves")).into_iter().flatten().flatten().map(|part| part.path());
-    let disk = fs::canonicalize(folder.join("..")).ok().filter(|_| folder.join("partition").exists());
-    for name in parts.chain(disk).filter_map(|below| Some(below.file_name()?.to_str()?.to_owned())) {
-        add_with_those_below(name, names);
-    }
 }

@@ -10,6 +10,7 @@ mod exec;
 mod file;
 mod grpc;
 mod http;
+mod hung;
 mod interface;
 pub mod log;
 mod memory;

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::Watched;
 use crate::probes::host::cluster::{self, Cluster};
+use crate::probes::host::this_boot::{self, Claim, Trace};
 use crate::probes::outcome::{Outcome, Problem};
 
 /// Only what is judged: decoding whole pods would add much code, and keep their specs in memory.
@@ -35,6 +36,9 @@ struct PodCondition {
 #[serde(default)]
 struct Container {
     name: String,
+    /// Such as `containerd://` and 64 hexadecimal digits.
+    #[serde(rename = "containerID")]
+    id: String,
     /// One entry: waiting, running or terminated.
     state: BTreeMap<String, ContainerState>,
 }
@@ -48,19 +52,20 @@ struct ContainerState {
 
 impl Watched for Pod {
     fn outcomes(&self, cluster: &Cluster) -> BoxStream<'static, Outcome> {
-        let (namespace, boot) = (&self.namespace.0, cluster.boot.time);
+        let namespace = &self.namespace.0;
         let pods = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
         let (selecting, judging) = (self.clone(), self.clone());
-        cluster::outcomes(
+        let claims = cluster::outcomes(
             Api::namespaced_with(cluster.client.clone(), namespace, &pods),
             "pods",
             &format!("spec.nodeName={}", cluster.node_name),
             move |pod| selects(&selecting, pod),
-            move |pods| judge(&judging, pods, boot),
+            move |pods| judge(&judging, pods),
             format!(
                 "no permission to watch pods in {namespace}; add it to the chart value agent.podProbeNamespaces"
             ),
-        )
+        );
+        this_boot::confirm(claims, cluster)
     }
 }
 
@@ -72,11 +77,12 @@ fn selects(wanted: &Pod, pod: &SlimPod) -> bool {
         && wanted.selector.as_ref().is_none_or(|selector| selector.matches(pod.labels()))
 }
 
-fn judge(wanted: &Pod, pods: &BTreeMap<String, SlimPod>, boot: Timestamp) -> Outcome {
+fn judge(wanted: &Pod, pods: &BTreeMap<String, SlimPod>) -> Result<Claim, Problem> {
     let namespace = &wanted.namespace;
-    // A pass if there is one, and else the trouble with a pod that is staying.
-    let outcomes = pods.values().map(|pod| (readiness(pod, boot), pod.metadata.deletion_timestamp.is_none()));
-    let best = outcomes.max_by_key(|(outcome, staying)| (outcome.is_ok(), *staying));
+    // The Ready pod that started last, and else the trouble with a pod that is staying.
+    let outcomes = pods.values().map(|pod| (readiness(pod), pod.metadata.deletion_timestamp.is_none()));
+    let best =
+        outcomes.max_by_key(|(outcome, staying)| (outcome.as_ref().ok().map(|claim| claim.since), *staying));
     best.map(|(outcome, _)| outcome).unwrap_or_else(|| {
         let wanted = match &wanted.daemon_set {
             Some(name) => format!("of the DaemonSet {namespace}/{name}"),
@@ -89,13 +95,13 @@ fn judge(wanted: &Pod, pods: &BTreeMap<String, SlimPod>, boot: Timestamp) -> Out
     })
 }
 
-fn readiness(pod: &SlimPod, boot: Timestamp) -> Outcome {
+fn readiness(pod: &SlimPod) -> Result<Claim, Problem> {
     let name = format!("pod {}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
     let not_ready = |why: &str| Err(Problem::fail("NotReady", format!("{name} is not Ready: {why}")));
     let Some(status) = &pod.status else { return not_ready("it has no status") };
     let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
     let states =
-        |kind| status.container_statuses.iter().filter_map(move |it| Some((&it.name, it.state.get(kind)?)));
+        |kind| status.container_statuses.iter().filter_map(move |it| Some((it, it.state.get(kind)?)));
 
     if pod.metadata.deletion_timestamp.is_some() {
         return not_ready("it is terminating");
@@ -103,19 +109,21 @@ fn readiness(pod: &SlimPod, boot: Timestamp) -> Outcome {
     if ready.is_none_or(|ready| ready.status != "True") {
         return match (states("waiting").next(), ready.filter(|ready| !ready.message.is_empty())) {
             (Some((container, state)), _) => {
-                not_ready(&format!("{container} is waiting with {}", state.reason))
+                not_ready(&format!("{} is waiting with {}", container.name, state.reason))
             }
             (None, Some(ready)) => not_ready(&ready.message),
             (None, None) => not_ready(&format!("it is {}", status.phase)),
         };
     }
-    // The API keeps whole seconds.
-    let first_start = states("running").map(|(_, state)| state.started_at).min().flatten();
-    match first_start {
-        Some(started) if started.as_second() >= boot.as_second() => Ok(format!("{name} is Ready")),
-        _ => Err(Problem::fail(
-            "Stale",
-            format!("{name} shows Ready, but its containers have not started in this boot"),
-        )),
-    }
+    let stale = format!("{name} shows Ready, but its containers have not started in this boot");
+    let Some((first, state)) = states("running").min_by_key(|(_, state)| state.started_at) else {
+        return Err(Problem::fail("Stale", stale));
+    };
+    let id = first.id.rsplit('/').next().unwrap_or_default();
+    Ok(Claim {
+        message: format!("{name} is Ready"),
+        since: state.started_at,
+        trace: Trace::Container(id.into()),
+        stale,
+    })
 }

@@ -10,9 +10,8 @@ use rules::duration::Human;
 
 use super::Local;
 use crate::probes::host::context::Context;
-use crate::probes::host::mounts::HIDDEN_PROC_ADVICE;
 use crate::probes::host::root::{Host, read_regular};
-use crate::probes::host::timeouts;
+use crate::probes::host::{tasks, timeouts};
 use crate::probes::outcome::{Outcome, Problem, excerpt};
 
 /// The kernel keeps this much of a process's name.
@@ -39,10 +38,8 @@ impl Local for Process {
 /// Reads procfs itself: sysinfo knows only the /proc of this process, which in a pod is not the host's.
 fn check(process: &Process, host: &Host) -> Outcome {
     let proc = host.local(Path::new("/proc"));
-    let obscured =
-        || Problem::unknown("Obscured", format!("some processes are hidden; {HIDDEN_PROC_ADVICE}"));
     let own_pid = fs::read_link(proc.join("self")).unwrap_or_default();
-    let mut hidden = !proc.join("1").exists();
+    let mut hidden = tasks::processes(host).is_err();
     // Arguments cost more to read than a name, and can block on a process that is stuck.
     let searches = if process.name.is_some() {
         &[Search::ShortNames, Search::Arguments][..]
@@ -50,12 +47,9 @@ fn check(process: &Process, host: &Host) -> Outcome {
         &[Search::Arguments]
     };
     for &search in searches {
-        for entry in fs::read_dir(&proc).map_err(|_| obscured())? {
-            let pid = entry.map_err(|_| obscured())?.file_name();
-            if !pid.as_encoded_bytes().iter().all(u8::is_ascii_digit) || pid == own_pid {
-                continue;
-            }
-            match matches(process, &proc.join(&pid), search) {
+        for folder in tasks::numbered(&proc) {
+            let Some(pid) = folder.file_name().filter(|pid| *pid != own_pid) else { continue };
+            match matches(process, &folder, search) {
                 Ok(true) => {
                     return Ok(format!("a process {} runs as PID {}", describe(process), pid.display()));
                 }
@@ -66,7 +60,7 @@ fn check(process: &Process, host: &Host) -> Outcome {
         }
     }
     Err(if hidden {
-        obscured()
+        tasks::obscured()
     } else {
         Problem::fail("NotRunning", format!("no process {} runs", describe(process)))
     })
@@ -74,7 +68,14 @@ fn check(process: &Process, host: &Host) -> Outcome {
 
 fn matches(process: &Process, folder: &Path, search: Search) -> io::Result<bool> {
     let arguments = || {
-        let bytes = read_regular(&folder.join("cmdline"), MAX_COMMAND_LINE_BYTES)?;
+        let read = |task: &Path| read_regular(&task.join("cmdline"), MAX_COMMAND_LINE_BYTES);
+        let mut bytes = read(folder)?;
+        // Once the main thread has exited, only the others show the arguments.
+        if bytes.is_empty()
+            && let Some(thread) = tasks::live_task(folder).filter(|task| task != folder)
+        {
+            bytes = read(&thread)?;
+        }
         io::Result::Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
     };
     if let Some(Name(name)) = &process.name {
@@ -98,10 +99,7 @@ fn matches(process: &Process, folder: &Path, search: Search) -> io::Result<bool>
     {
         return Ok(false);
     }
-    // The state follows the name, which is in brackets and may itself hold any.
-    let stat = fs::read(folder.join("stat"))?;
-    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-    Ok(!matches!(after_name, [b' ', b'Z' | b'X', ..]))
+    Ok(tasks::live_task(folder).is_some())
 }
 
 fn describe(process: &Process) -> String {

@@ -13,6 +13,7 @@ macro_rules! with_kinds {
             exec: Exec,
             file: File,
             process: Process,
+            hung: Hung,
             systemd: Systemd,
             cri: Cri,
             mount: Mount,
