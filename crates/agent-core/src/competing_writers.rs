@@ -73,6 +73,8 @@ impl CompetingWriters {
         for target in targets.iter().filter(|target| self.undone.remove(target)) {
             let count = self.repairs.get(target).map_or(0, |repairs| repairs.count).saturating_add(1);
             let grounds = Some(Grounds::of(target, after, rules, state));
+            // A verdict that came while the write was on its way is news too.
+            let grounds = grounds.filter(|_| !is_outdated(target, after, state));
             self.repairs.insert(target.clone(), Repairs { count, last_at: now, grounds });
             reports.extend((count == 2).then(|| Report::Contested(target.clone())));
         }
@@ -120,6 +122,12 @@ impl Grounds {
             sharers.map(|rule| state.streaks.get(&rule.uid).map(|(satisfaction, _)| *satisfaction)).collect(),
         )
     }
+}
+
+fn is_outdated(target: &Target, node: &NodeView, state: &AgentState) -> bool {
+    let Target::Condition(name) = target else { return false };
+    let verdict = state.verdicts.get(name).and_then(Option::as_ref);
+    verdict.zip(node.conditions.get(name)).is_some_and(|(verdict, shown)| verdict.status != shown.status)
 }
 
 /// The parts that are the agent's to write and differ between two revisions.

@@ -208,7 +208,9 @@ impl Budget {
             self.owned.trust_inherited_escalations();
             (self.listed, self.reply_is_stale) = (None, true);
         }
-        state.slots_inherited_until = self.inherited_until.unwrap_or_default();
+        let inherited = self.owned.iter().filter(|(_, trust)| *trust == Trust::Inherited);
+        state.inherited_slots =
+            inherited.filter_map(|(slot, _)| Some((slot.clone(), self.inherited_until?))).collect();
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
         state.slots = confirmed.map(|(slot, _)| slot.clone()).collect();
         self.waiting.refresh(rules, state, &mut retries.rng, now);

@@ -108,8 +108,8 @@ pub struct AgentState {
 
     /// The budget slots that this node has taken.
     pub slots: Vec<Slot>,
-    /// Until when no escalation can rest on a slot that an earlier process took.
-    pub slots_inherited_until: Duration,
+    /// The slots that an earlier process took, and until when no escalation can rest on each.
+    pub inherited_slots: Vec<(Slot, Duration)>,
     /// UIDs of the rules whose budget had no room when last asked.
     pub refused: BTreeSet<String>,
     /// By rule UID: why it was refused, if its budget is not simply full.

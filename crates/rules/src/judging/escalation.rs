@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::condition::{HELD_TOO_LONG, Verdict, Verdicts},
     duration::between,
-    stored::{ledger::Wait, node::NodeView},
+    stored::{ledger::Wait, node::NodeView, slots::Slot},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +57,16 @@ impl Escalation {
             && !judgement.assessment.deciding().any(is_stale);
         let Some(seen) = agent.hold_ages.get(&rule.uid).filter(|_| is_failing) else { return Self::Off };
         let age = seen.age + now.uptime.saturating_sub(seen.at);
+        let id = rule.escalation_slots();
+        let is_its = |slot: &Slot| slot.rule_uid == id && slot.node_uid == node.uid;
         // An inherited slot is usually freed and taken again. A node that may yet be replaced must not risk losing it.
-        let slot_until = if node.is_being_drained() { agent.slots_inherited_until } else { Duration::ZERO };
+        let kept = agent.inherited_slots.iter().find(|(slot, _)| is_its(slot) && node.is_being_drained());
+        let slot_until = kept.map_or(Duration::ZERO, |(_, until)| *until);
         let pause = agent.settling_until.max(agent.thawing_until).max(slot_until).saturating_sub(now.uptime);
         let left = escalate.after.saturating_sub(age).max(pause);
-        let id = rule.escalation_slots();
         if !left.is_zero() {
             Self::In(left)
-        } else if agent.slots.iter().any(|slot| slot.rule_uid == id && slot.node_uid == node.uid) {
+        } else if agent.slots.iter().any(is_its) {
             Self::Due
         } else if agent.refused.contains(id) {
             Self::Refused
