@@ -1,11 +1,11 @@
 //! The simulation's driver: one process of the agent, with a real core in it.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
-use agent_core::{Change, Config, Core, Input, Report, Request, Role};
+use agent_core::{Change, Config, Core, Input, Reply, Report, Request, Role};
 use rules::{
     Boot, Mode, Moment, PROBE_PASSED, Status, Target, Verdict,
     client::{Event, FailureKind},
@@ -13,11 +13,17 @@ use rules::{
 };
 
 use crate::{
+    escalations,
     network::{Line, Watch},
+    nodes::FENCED,
+    rule_watch::RuleWatch,
     safety::Knowledge,
-    scenario::{Adversary, HEARTBEAT, NOISE, OUTAGE, SETTLE, millis},
+    scenario::{Adversary, HEARTBEAT, Kind, NOISE, OUTAGE, SETTLE, has_taint, millis},
     world::{Happening, Process, World, wall},
 };
+
+/// A minute between two repairs, and time for the write.
+const LONGEST_PAUSE: Duration = Duration::from_secs(62);
 
 pub struct Agent {
     pub host: usize,
@@ -37,6 +43,9 @@ pub struct Running {
     backlog: VecDeque<Input>,
     wake_at: Option<Duration>,
     pub told: Told,
+    rule_watch: RuleWatch,
+    /// The UIDs of the Leases that it has asked to delete.
+    pub freed: BTreeSet<String>,
 }
 
 /// What a core has been told, and has said. It answers for this, and not for what it could not know.
@@ -53,8 +62,16 @@ pub struct Told {
     has_evaluated: bool,
     lost_node_at: Option<Duration>,
     pub settles_until: Duration,
-    pub failed_holds: u32,
-    pub is_contested: bool,
+    /// For each taint: how many writes of it have failed since one last added it.
+    pub failed_holds: BTreeMap<Target, u32>,
+    /// What it has reported that another writer keeps undoing, and when it last wrote that.
+    fights: BTreeMap<Target, Duration>,
+    /// When the fence last refused it an annotation.
+    pub fenced_at: Option<Duration>,
+    /// When its last freeze ended, and the UIDs of the rules that it knew to hold the node when that began.
+    pub thawed: (Duration, Vec<String>),
+    /// What probes have come to find while it was frozen.
+    pub missed: BTreeMap<&'static str, Status>,
 }
 
 impl Agent {
@@ -64,6 +81,11 @@ impl Agent {
 }
 
 impl Told {
+    /// Whether it may still be waiting to put `target` right again.
+    pub fn is_fighting(&self, target: &Target, now: Duration) -> bool {
+        self.fights.get(target).is_some_and(|at| now < *at + LONGEST_PAUSE)
+    }
+
     fn count(&mut self, now: Duration) {
         let elapsed = now.saturating_sub(self.counted_at);
         self.watched_for +=
@@ -85,6 +107,9 @@ impl Told {
                 if self.lost_node_at.take().is_some_and(|lost_at| now - lost_at > OUTAGE) {
                     self.settles_until = now + SETTLE;
                 }
+            }
+            Input::Reply(Reply::Node(Err(failure))) if failure.message == FENCED => {
+                self.fenced_at = Some(now)
             }
             Input::Rules(Event::Failed(_)) => self.rules_are_watched = false,
             Input::Rules(Event::InitDone) => self.rules_are_watched = true,
@@ -145,6 +170,8 @@ impl World {
             backlog: VecDeque::new(),
             wake_at: None,
             told: Told::default(),
+            rule_watch: RuleWatch::default(),
+            freed: BTreeSet::new(),
         });
         self.deliver(process, Input::Connected { certificate_expiry: None });
         self.load_probes(index);
@@ -213,6 +240,10 @@ impl World {
         };
         running.told.count(now);
         running.told.frozen_for += time;
+        let knows =
+            |uid: &&String| running.core.rules().is_some_and(|all| all.iter().any(|it| it.uid == **uid));
+        let held = running.core.node().into_iter().flat_map(|node| node.annotations.ledger.held.keys());
+        running.told.thawed = (now + time, held.filter(knows).cloned().collect());
         (running.frozen_until, running.told.counted_at) = (now + time, now + time);
         self.schedule(time, Happening::Wake(process));
     }
@@ -242,6 +273,9 @@ impl World {
                     println!("{:>8.3} agent {index} <- {}", now.as_secs_f64(), crate::network::brief(&input));
                 }
                 running.told.note(&input, now);
+                if let Input::Rules(event) = &input {
+                    running.rule_watch.note(event);
+                }
                 running.core.handle(input, moment);
             }
             let is_last = running.backlog.is_empty();
@@ -261,10 +295,20 @@ impl World {
             }
             let Some(request) = request else { break };
             let (mode, host) = (self.agents[index].mode, self.agents[index].host);
-            let Running { core, told, .. } = self.running(process).unwrap();
+            if let Request::DeleteSlot(slot) = &request {
+                escalations::check_free(self, process, slot);
+            }
+            let Running { core, told, rule_watch, .. } = self.agents[index].running.as_mut().unwrap();
             told.count(now);
-            let knowledge = matches!(request, Request::WriteNode { .. }).then(|| Knowledge {
-                rules: core.rules().unwrap().to_vec(),
+            // The rules decide a write of taints, and whether a new boot may be recorded.
+            let goes_by_rules = match &request {
+                Request::WriteNode { before, write, .. } => {
+                    Some(matches!(write.change, Change::Taints(_)) || before.predates(&core.config().boot))
+                }
+                _ => None,
+            };
+            let knowledge = goes_by_rules.map(|goes_by_rules| Knowledge {
+                rules: rule_watch.rules(&self.versions, goes_by_rules.then(|| core.rules().unwrap())),
                 told: told.clone(),
                 boot: core.config().boot.id.parse().unwrap(),
                 cannot_start: core.config().start_error.is_some(),
@@ -309,15 +353,26 @@ impl World {
         if !matches!(report, Report::Evaluated | Report::Written { .. } | Report::NotWritten(_)) {
             self.trace(|_| format!("agent {index}: {report:?}"));
         }
-        let told = &mut self.running(process).unwrap().told;
+        let (now, told) = (self.now, &mut self.running(process).unwrap().told);
         let event = match report {
             Report::NotWritten(write) => {
-                told.failed_holds += u32::from(matches!(write.targets[0], Target::Taint(_)));
+                for target in write.targets.iter().filter(|target| matches!(target, Target::Taint(_))) {
+                    *told.failed_holds.entry(target.clone()).or_default() += 1;
+                }
+                return;
+            }
+            Report::Written { write, after, .. } => {
+                for target in &write.targets {
+                    told.fights.get_mut(target).into_iter().for_each(|at| *at = now);
+                    if matches!(target, Target::Taint(id) if has_taint(&after, Kind::of(id))) {
+                        told.failed_holds.remove(target);
+                    }
+                }
                 return;
             }
             Report::Evaluated => return told.has_evaluated = true,
-            Report::Contested(_) => {
-                told.is_contested = true;
+            Report::Contested(target) => {
+                told.fights.insert(target, now);
                 "a contested write"
             }
             Report::Paused(_) => {

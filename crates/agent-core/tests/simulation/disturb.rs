@@ -1,15 +1,16 @@
 //! What people, other programs and the machines do to the cluster.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use rules::{
-    Condition, MaxHeld, Mode, NodeView, Rule, Spec, Status, client::FailureKind, duration::whole_seconds,
-    overrides::Override,
-};
+use rules::{MaxHeld, Mode, Rule, Spec, Status, client::FailureKind, duration::whole_seconds};
+use serde_json::{Value, json};
 
 use crate::{
     network::Watch,
-    scenario::{self, Adversary, FOREIGN, KEYS, MAX_AGE, PROBED, has_taint, millis, one_in},
+    scenario::{
+        self, ALARMS, Adversary, FOREIGN, FOREIGN_TAINT, Kind, MAX_AGE, PROBED, TAINTS, has_taint, millis,
+        one_in,
+    },
     world::{Happening, World, wall},
 };
 
@@ -22,7 +23,8 @@ impl World {
         let (host, which) = (self.agents[agent].host, self.rng.usize(..3) / 2);
         let (status, watch) = (scenario::status(&mut self.rng), self.rng.choice(WATCHES).unwrap());
         let a_while = millis(&mut self.rng, 5000..20_000);
-        let what = match self.rng.u8(..45) {
+        let kind = if one_in(&mut self.rng, 3) { FOREIGN_TAINT } else { Kind::random(&mut self.rng) };
+        let what = match self.rng.u8(..49) {
             0..2 => ("a rule is created", self.create_rule()),
             2..5 => ("a rule is edited", self.edit_rule()),
             5..16 => ("a probe changes", self.set_probe(host, PROBED[which], status)),
@@ -30,8 +32,8 @@ impl World {
             20 => ("a writer dies", self.hosts[host].writers.retain(|name, _| *name != FOREIGN[which])),
             21 => ("a probe's condition is overwritten", self.overwrite(host, PROBED[which], status)),
             22 => ("a probe is added or removed", self.toggle_probe(host, PROBED[which], status)),
-            23 => ("a node is relabelled", self.relabel(host)),
-            24 => ("a taint is added or removed", self.toggle_taint(host)),
+            23 => ("a node is relabelled", self.relabel(host, a_while)),
+            24 => ("a taint is added or removed", self.toggle_taint(host, kind)),
             25 => ("a person overrides a rule", self.overrule(host, a_while)),
             26 => ("a Node is deleted", self.replace_node(host)),
             27..30 => ("an agent crashes", self.restart(agent, a_while / 10)),
@@ -44,6 +46,12 @@ impl World {
             39 => ("the API server is down", self.stop_server(a_while)),
             40 if self.adversary == Adversary::SecondAgent => ("the node is handed back", self.hand_back()),
             41 => ("the shim frees slots", self.free_slots_of_deleted_nodes()),
+            42 => ("a Node's annotations are wiped", self.wipe(host)),
+            43 => ("a node is cordoned or uncordoned", self.toggle_cordon(host)),
+            44..46 => (
+                "a probe changes during a freeze",
+                self.change_in_freeze(agent, PROBED[which], status, a_while),
+            ),
             _ if self.backup.is_none() => ("etcd is backed up", self.backup = Some(self.store.clone())),
             _ => ("etcd is restored", self.restore(a_while)),
         };
@@ -53,7 +61,7 @@ impl World {
     pub fn create_rule(&mut self) {
         // Under an old name it is a rule deleted and created again.
         let name = scenario::rule_name(&mut self.rng);
-        let rule = scenario::rule(&mut self.rng, &name, self.adversary);
+        let rule = scenario::rule(&mut self.rng, &name, self.adversary, self.theme);
         self.trace(|_| format!("{rule:?}"));
         self.delete_rule(&name);
         self.put_rule(rule);
@@ -93,8 +101,21 @@ impl World {
     fn set_probe(&mut self, host: usize, name: &'static str, status: Status) {
         self.hosts[host].probes.entry(name).and_modify(|truth| *truth = status);
         for agent in self.agents_of(host) {
+            self.note_probe_change(agent, name, status);
             self.schedule(Duration::ZERO, Happening::Probe(self.process(agent), name));
         }
+    }
+
+    fn note_probe_change(&mut self, agent: usize, name: &'static str, status: Status) {
+        let is_frozen = self.is_frozen(agent);
+        let Some(running) = &mut self.agents[agent].running else { return };
+        running.told.missed.remove(name);
+        running.told.missed.extend(is_frozen.then_some((name, status)));
+    }
+
+    fn change_in_freeze(&mut self, agent: usize, name: &'static str, status: Status, time: Duration) {
+        self.freeze(agent, time);
+        self.set_probe(self.agents[agent].host, name, status);
     }
 
     fn toggle_probe(&mut self, host: usize, name: &'static str, status: Status) {
@@ -107,7 +128,10 @@ impl World {
             // A sidecar has taken it over.
             self.report(host, name, status);
         }
-        self.agents_of(host).into_iter().for_each(|agent| self.load_probes(agent));
+        for agent in self.agents_of(host) {
+            self.note_probe_change(agent, name, status);
+            self.load_probes(agent);
+        }
     }
 
     fn start_writer(&mut self, host: usize, name: &'static str, status: Status) {
@@ -118,7 +142,12 @@ impl World {
     fn overwrite(&mut self, host: usize, name: &'static str, status: Status) {
         self.report(host, name, status);
         if self.rng.bool() {
-            self.edit_node(host, |node| node.duplicates.extend([name.into()]));
+            self.edit_node(host, |node| {
+                let Some(list) = node["status"].get_mut("conditions").and_then(Value::as_array_mut) else {
+                    return;
+                };
+                list.extend(list.iter().find(|entry| entry["type"] == name).cloned());
+            });
         }
     }
 
@@ -127,16 +156,13 @@ impl World {
         if now < self.down_until || now < writer.booted_at || self.node(host).is_none() {
             return;
         }
-        let at = Some(whole_seconds(wall(now, writer.writers_skew)));
-        let condition = Condition {
-            status,
-            reason: "Reported".into(),
-            heartbeat: at,
-            transition: at,
-            ..Condition::default()
-        };
+        let at = whole_seconds(wall(now, writer.writers_skew)).to_string();
+        let condition = json!({
+            "type": name, "status": status.as_str(), "reason": "Reported", "message": "",
+            "lastHeartbeatTime": at, "lastTransitionTime": at,
+        });
         self.store.nodes[host].reported.insert(name.into(), (writer.boot, now));
-        self.edit_node(host, |node| drop(node.conditions.insert(name.into(), condition)));
+        self.patch_node(host, json!({"status": {"conditions": [condition]}}));
     }
 
     pub fn heartbeat(&mut self, host: usize) {
@@ -154,24 +180,76 @@ impl World {
         self.schedule(MAX_AGE / 3, Happening::Heartbeats);
     }
 
-    fn relabel(&mut self, host: usize) {
-        let pool = scenario::pool(&mut self.rng);
-        self.edit_node(host, |node| node.labels = [pool].into());
+    /// For good, or for a part of `time`.
+    fn relabel(&mut self, host: usize, time: Duration) {
+        let Some(old) = self.node(host).map(|node| node.labels["pool"].clone()) else { return };
+        if self.rng.bool() {
+            self.schedule(time / 4, Happening::Label(host, old));
+            return self.label(host, "none");
+        }
+        let (_, pool) = scenario::pool(&mut self.rng);
+        self.label(host, &pool);
     }
 
-    fn toggle_taint(&mut self, host: usize) {
-        let key = self.rng.choice([KEYS[0], KEYS[1], "example.com/other"]).unwrap();
-        self.edit_node(host, |node| match has_taint(node, key) {
-            true => node.taints.retain(|taint| taint.key != key),
-            false => node.taints.push(scenario::taint(key)),
-        });
+    pub fn label(&mut self, host: usize, pool: &str) {
+        self.patch_node(host, json!({"metadata": {"labels": {"pool": pool}}}));
     }
 
+    pub fn toggle_taint(&mut self, host: usize, kind: Kind) {
+        let Some(node) = self.node(host) else { return };
+        let others = node.taints.iter().filter(|taint| !kind.is(taint)).map(|taint| json!(taint));
+        let taints = Value::from_iter(others.chain((!has_taint(node, kind)).then(|| kind.json())));
+        self.patch_node(host, json!({"spec": {"taints": taints}}));
+    }
+
+    fn toggle_cordon(&mut self, host: usize) {
+        let Some(node) = self.node(host) else { return };
+        self.patch_node(host, json!({"spec": {"unschedulable": !node.unschedulable}}));
+    }
+
+    fn wipe(&mut self, host: usize) {
+        let Some(node) = self.node(host) else { return };
+        let is_escalated = ALARMS.iter().any(|alarm| node.conditions.contains_key(*alarm));
+        self.coverage.extend(is_escalated.then_some("an escalation whose annotations were wiped"));
+        let stored = &mut self.store.nodes[host];
+        (stored.overrides, stored.was_wiped) = (Vec::new(), true);
+        self.patch_node(host, json!({"metadata": {"annotations": null}}));
+    }
+
+    /// In each of the forms that a release has stored.
     fn overrule(&mut self, host: usize, time: Duration) {
-        let rules = self.rng.choice(self.store.rules.keys()).cloned().into_iter().collect();
-        let order =
-            Override { rules, until: wall(self.now + time, self.hosts[host].skew), reason: String::new() };
-        self.edit_node(host, |node| node.annotations.overrides = Some(order.into()));
+        if self.node(host).is_none() {
+            return;
+        }
+        let mut overrides = Vec::from_iter([time / 3, time].map(|time| {
+            let name = if one_in(&mut self.rng, 5) { "*".into() } else { scenario::rule_name(&mut self.rng) };
+            (name, wall(self.now + time, self.hosts[host].skew))
+        }));
+        let each =
+            Vec::from_iter(overrides.iter().map(|(name, until)| json!({"rules": [name], "until": until})));
+        let stored = match self.rng.u8(..4) {
+            0 => {
+                overrides.truncate(1);
+                each[0].clone()
+            }
+            // Release 0.2.0 also stored a summary of the list.
+            1 => {
+                let names = Vec::from_iter(overrides.iter().map(|(name, _)| name.as_str()));
+                let names = if names.contains(&"*") { vec!["*"] } else { names };
+                json!({"each": each, "rules": names, "until": overrides[1].1})
+            }
+            _ => json!({"each": each}),
+        };
+        self.store.nodes[host].overrides = overrides;
+        self.annotate(host, "override", Some(stored.to_string()));
+    }
+
+    /// Sets or removes the annotation `readiness.k8s.io/<name>`.
+    pub fn annotate(&mut self, host: usize, name: &str, value: Option<String>) {
+        self.patch_node(
+            host,
+            json!({"metadata": {"annotations": {format!("readiness.k8s.io/{name}"): value}}}),
+        );
     }
 
     fn replace_node(&mut self, host: usize) {
@@ -183,14 +261,16 @@ impl World {
     /// Kubelet creates the Node unless it is there, with some of the rules' taints.
     pub fn register(&mut self, host: usize) {
         if self.node(host).is_none() {
-            let node = NodeView {
-                name: self.hosts[host].name.clone(),
-                uid: format!("node-{}", self.rng.u32(..)),
-                labels: [scenario::pool(&mut self.rng)].into(),
-                taints: KEYS.into_iter().filter(|_| self.rng.bool()).map(scenario::taint).collect(),
-                ..NodeView::default()
-            };
-            self.put_node(host, node);
+            let (name, uid) = (&self.hosts[host].name, format!("node-{}", self.rng.u32(..)));
+            let metadata =
+                json!({"name": name, "uid": uid, "labels": {"pool": scenario::pool(&mut self.rng).1}});
+            let taints = Value::from_iter(
+                TAINTS
+                    .into_iter()
+                    .filter(|it| one_in(&mut self.rng, if it.evicts() { 8 } else { 2 }))
+                    .map(Kind::json),
+            );
+            self.create_node(host, json!({"metadata": metadata, "spec": {"taints": taints}, "status": {}}));
         }
     }
 
@@ -217,10 +297,13 @@ impl World {
         }
     }
 
-    fn restore(&mut self, time: Duration) {
+    pub fn restore(&mut self, time: Duration) {
+        let Some(backup) = self.backup.take() else { return };
+        self.versions
+            .extend(backup.rules.values().map(|(rule, listing)| (Arc::new(rule.clone()), listing.clone())));
         self.stop_server(time);
         self.restored_at = self.down_until;
-        (self.store, self.restores) = (self.backup.take().unwrap(), self.restores + 1);
+        (self.store, self.restores) = (backup, self.restores + 1);
         (0..self.hosts.len()).for_each(|host| self.schedule(time, Happening::Register(host)));
     }
 
@@ -232,21 +315,25 @@ impl World {
     }
 
     pub fn remove_record(&mut self, host: usize, mode: Mode) {
-        self.edit_node(host, |node| {
-            node.annotations.agent.take_if(|record| record.mode == mode);
-        });
+        if self.node(host).and_then(|node| node.annotations.agent.as_ref()).is_some_and(|it| it.mode == mode)
+        {
+            self.annotate(host, "agent", None);
+        }
     }
 
     /// The adversary's answer to a write of the agent.
     pub fn undo(&mut self, host: usize) {
+        let node = self.node(host).unwrap().clone();
         match self.adversary {
             _ if host != 0 => {}
-            Adversary::RemovesTaint => {
-                self.edit_node(host, |node| node.taints.retain(|taint| taint.key != KEYS[0]))
+            Adversary::RemovesTaint if has_taint(&node, TAINTS[0]) => self.toggle_taint(host, TAINTS[0]),
+            Adversary::RemovesOwners => {
+                for (uid, _) in
+                    node.annotations.ledger.held.iter().filter(|(_, held)| TAINTS[0] == held.taint)
+                {
+                    self.annotate(host, &format!("held-{uid}"), None);
+                }
             }
-            Adversary::RemovesOwners => self.edit_node(host, |node| {
-                node.annotations.ledger.held.retain(|_, held| held.taint.key != KEYS[0]);
-            }),
             Adversary::RemovesRecord => self.remove_record(host, Mode::Host),
             Adversary::OverwritesCondition if !self.store.nodes[host].reported.contains_key(PROBED[0]) => {
                 self.report(host, PROBED[0], Status::Unknown);

@@ -10,19 +10,27 @@ mod agent;
 mod disturb;
 mod escalations;
 mod network;
+mod nodes;
 mod outcome;
+mod patch;
 mod promises;
+mod rule_watch;
 mod safety;
 mod scenario;
 mod store;
+mod successors;
 mod world;
 
 use std::{collections::BTreeMap, env, panic::catch_unwind, sync::Mutex, thread};
 
 use world::World;
 
+/// With the system's allocator a quarter of the time goes there.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A simulation in which nothing happens would pass every check, so each of these must be in 1 history of 500.
-const INTERESTING: [&str; 26] = [
+const INTERESTING: [&str; 32] = [
     "a hold",
     "a hold after a reboot",
     "a hold within a budget",
@@ -44,7 +52,13 @@ const INTERESTING: [&str; 26] = [
     "an escalation of a node that registered tainted",
     "an escalated Node replaced",
     "an escalation that found no slot",
+    "an escalation after a freeze",
+    "an escalation whose annotations were wiped",
     "a bootstrap inherited",
+    "a successor that had to pass",
+    "a NoExecute hold",
+    "a release for one of several overrides",
+    "an annotation refused",
     "a contested write",
     "a freeze noticed",
     "settling",
@@ -84,9 +98,9 @@ fn ten_thousand_histories_break_no_promise_and_end_quiet() {
         }
     });
     assert_eq!(failed.into_inner().unwrap(), [0; 0], "these histories failed");
-    for event in INTERESTING {
-        let histories = counts.lock().unwrap().get(event).copied().unwrap_or(0);
-        println!("{histories:>8} histories had {event}");
-        assert!(histories >= (seeds.end - seeds.start) / 500, "only {histories} histories had {event}");
-    }
+    let counts = counts.into_inner().unwrap();
+    let histories = |event: &str| counts.get(event).copied().unwrap_or(0);
+    INTERESTING.iter().for_each(|event| println!("{:>8} histories had {event}", histories(event)));
+    let rare = INTERESTING.into_iter().filter(|event| histories(event) < (seeds.end - seeds.start) / 500);
+    assert_eq!(Vec::from_iter(rare), [""; 0], "too few histories had these");
 }

@@ -3,11 +3,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use agent_core::{Change, Input, Lease, Listing, Reply, Request};
+use agent_core::{Change, Guard, Input, Lease, Listing, Reply, Request, json_patch};
 use rules::{
     NodeView,
     client::{Event, Failure, FailureKind},
 };
+use serde_json::Value;
 
 use crate::{
     safety::Knowledge,
@@ -22,6 +23,16 @@ pub enum Watch {
     Node,
     Rules,
     Slots,
+}
+
+/// A request on its way.
+pub struct Sent {
+    pub from: Process,
+    pub request: Request,
+    /// For a write.
+    pub knowledge: Option<Knowledge>,
+    /// For a write on a narrow guard.
+    pub json_patch: Option<Value>,
 }
 
 #[derive(Default)]
@@ -63,6 +74,36 @@ impl World {
     }
 
     pub fn send(&mut self, from: Process, request: Request, knowledge: Option<Knowledge>) {
+        let sent = Box::new(Sent { from, request, knowledge, json_patch: None });
+        if matches!(sent.request, Request::WriteNode { guard: Guard::Only(_), .. }) {
+            let latency = self.latency(from.0);
+            return self.schedule(latency, Happening::ReadForPatch(sent));
+        }
+        self.transmit(sent);
+    }
+
+    /// Like the real driver, it makes the JSON patch from a fresh read. The Node can change again before that arrives.
+    pub fn read_for_patch(&mut self, mut sent: Box<Sent>) {
+        let Request::WriteNode { before, write, guard: Guard::Only(needs) } = &sent.request else { return };
+        if self.running(sent.from).is_none() {
+            return;
+        }
+        let stored = &self.store.nodes[self.agents[sent.from.0].host];
+        let failure = match &stored.node {
+            _ if self.now < self.down_until => unavailable(),
+            None => Failure::new(FailureKind::NotFound, "no such Node"),
+            Some(node) if !needs.hold(before, node) => Failure::new(FailureKind::Conflict, "it has changed"),
+            Some(_) => {
+                sent.json_patch = Some(json_patch::of(&write.change, before, needs, &stored.json));
+                return self.transmit(sent);
+            }
+        };
+        let latency = self.latency(sent.from.0);
+        self.schedule(latency, Happening::Deliver(sent.from, failed(&sent.request, failure)));
+    }
+
+    fn transmit(&mut self, sent: Box<Sent>) {
+        let (from, request) = (sent.from, &sent.request);
         let (mut delay, sent_at) = (self.latency(from.0), self.now);
         // Deletions are few, and one that lands late matters.
         let rate =
@@ -90,29 +131,23 @@ impl World {
             }
         };
         self.trace(|_| {
-            format!("agent {} -> {} (fault {fault:?}, {delay:?})", from.0, brief_request(&request))
+            format!("agent {} -> {} (fault {fault:?}, {delay:?})", from.0, brief_request(request))
         });
         let is_answered = failure.is_none();
         if let Some((after, failure)) = failure {
-            self.schedule(after, Happening::Deliver(from, failed(&request, failure)));
+            self.schedule(after, Happening::Deliver(from, failed(request, failure)));
         }
         if arrives {
-            self.schedule(delay, Happening::Arrive { from, request, knowledge, is_answered, sent_at });
+            self.schedule(delay, Happening::Arrive { sent, is_answered, sent_at });
         }
     }
 
-    pub fn arrive(
-        &mut self,
-        from: Process,
-        request: &Request,
-        knowledge: Option<&Knowledge>,
-        is_answered: bool,
-        sent_at: Duration,
-    ) {
+    pub fn arrive(&mut self, mut sent: Box<Sent>, is_answered: bool, sent_at: Duration) {
+        let (from, request) = (sent.from, &sent.request);
         self.trace(|_| format!("the server gets {} from agent {}", brief_request(request), from.0));
         let reply = match self.now < self.down_until || sent_at < self.restored_at {
             true => failed(request, unavailable()),
-            false => Input::Reply(self.serve(self.agents[from.0].host, request, knowledge)),
+            false => Input::Reply(self.serve(self.agents[from.0].host, &mut sent)),
         };
         if is_answered {
             let latency = self.latency(from.0);
@@ -229,10 +264,10 @@ fn brief_node(node: &NodeView) -> String {
         node.uid,
         node.resource_version,
         node.labels.values(),
-        Vec::from_iter(node.taints.iter().map(|taint| &taint.key)),
-        ledger.held.keys(),
+        Vec::from_iter(node.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect))),
+        Vec::from_iter(ledger.held.iter().map(|(uid, held)| (uid, held.stuck.is_some()))),
         Vec::from_iter(ledger.pending.iter().map(|(uid, pending)| (uid, pending.wait))),
-        ledger.completed.keys(),
+        Vec::from_iter(ledger.completed.iter().map(|(uid, marker)| (uid, &marker.not_inherited_by))),
         Vec::from_iter(conditions),
         record.map(|record| (record.mode, &record.boot_id)),
         Vec::from_iter(

@@ -1,6 +1,6 @@
 //! What must hold once the disturbances have stopped, whatever the adversary goes on doing.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use agent_core::Role;
 use rules::{AGENT_READY, PROBE_PASSED, WRITE_REFUSED, Wait, slots};
@@ -9,7 +9,7 @@ use crate::{
     escalations,
     promises::{Case, Sight},
     safety::Knowledge,
-    scenario::{self, Adversary, HEARTBEAT, KEYS, NOISE, PROBED, has_taint},
+    scenario::{self, Adversary, HEARTBEAT, Kind, NOISE, PROBED, TAINTS, has_taint},
     world::{QUIET, World, wall},
 };
 
@@ -32,7 +32,7 @@ pub fn check_state(world: &mut World) {
             continue;
         }
         let knowledge = Knowledge {
-            rules,
+            rules: rules.into_iter().map(Arc::new).collect(),
             told: running.told.clone(),
             mode: agent.mode,
             boot: host.boot,
@@ -49,8 +49,8 @@ pub fn check_state(world: &mut World) {
         check_conditions(&sight, adversary);
         check_records(world, &sight, adversary);
         is_any_unescalated |= escalations::check_outcome(world, &sight, adversary);
-        for key in KEYS {
-            is_any_full |= check_taint(world, &sight, key, adversary);
+        for kind in TAINTS {
+            is_any_full |= check_taint(world, &sight, kind, adversary);
         }
         let cannot_decide = [
             Adversary::RefusesHold,
@@ -75,7 +75,8 @@ fn check_conditions(sight: &Sight, adversary: Adversary) {
         assert!(!node.duplicates.contains(*name), "{name} is there twice");
     }
     // Once its record is gone, a condition can be told for an agent's only by its reason and its clock.
-    let may_have_lost_record = matches!(adversary, Adversary::RemovesRecord | Adversary::SecondAgent);
+    let may_have_lost_record =
+        sight.truth.was_wiped || matches!(adversary, Adversary::RemovesRecord | Adversary::SecondAgent);
     for name in PROBED
         .into_iter()
         .filter(|name| !verdicts.contains_key(name) && !sight.truth.reported.contains_key(*name))
@@ -124,7 +125,7 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
     for slot in slots.clone().map(|(lease, _)| &lease.slot) {
         if let Some(uid) = slots::escalating_rule(&slot.rule_uid).map(str::to_owned) {
             let is_idle = slot.node_uid == node.uid
-                && adversary != Adversary::BusyWriter
+                && !node.unschedulable
                 && ledger.stuck(&uid).is_none()
                 && rule(&uid).is_some();
             assert!(!is_idle || is_in_the_way || adversary == Adversary::SecondAgent, "{slot:?} is idle");
@@ -133,8 +134,8 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
         let Some(spec) = rule(&slot.rule_uid).and_then(|rule| rule.spec()) else { continue };
         // A rule's record waits with the release of another that shares its taint.
         let is_disowned = matches!(adversary, Adversary::RemovesOwners | Adversary::RefusesCondition);
-        let backs_a_hold =
-            (ledger.held.contains_key(&slot.rule_uid) || is_disowned) && has_taint(node, &spec.taint.key);
+        let backs_a_hold = (ledger.held.contains_key(&slot.rule_uid) || is_disowned)
+            && has_taint(node, Kind::of(&spec.taint.id()));
         assert!(slot.node_uid == node.uid && backs_a_hold, "{slot:?} is idle");
         assert_eq!(
             slots.clone().filter(|(lease, _)| lease.slot.rule_uid == slot.rule_uid).count(),
@@ -145,47 +146,47 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
 }
 
 /// Returns whether a rule waits for a budget that is full.
-fn check_taint(world: &World, sight: &Sight, key: &str, adversary: Adversary) -> bool {
+fn check_taint(world: &World, sight: &Sight, kind: Kind, adversary: Adversary) -> bool {
     let (node, ledger) = (sight.node, &sight.node.annotations.ledger);
     let wants = |case: &Case| case.is_live() && !case.may_be_met();
-    let may_want = sight.cases(key).any(|case| case.is_live() && case.may_be_unmet());
+    let may_want = sight.cases(kind).any(|case| case.is_live() && case.may_be_unmet());
     match adversary {
-        Adversary::RefusesHold if key == KEYS[0] && may_want && !has_taint(node, key) => {
-            let must_try = sight.cases(key).any(|case| wants(&case) && case.spec.max_held.is_none());
+        Adversary::RefusesHold if kind == TAINTS[0] && may_want && !has_taint(node, kind) => {
+            let must_try = sight.cases(kind).any(|case| wants(&case) && case.spec.max_held.is_none());
             assert!(
                 !must_try || node.conditions[AGENT_READY].reason == WRITE_REFUSED,
                 "nothing says why it is not held"
             );
             return false;
         }
-        Adversary::RemovesTaint | Adversary::RemovesOwners if key == KEYS[0] => return false,
+        Adversary::RemovesTaint | Adversary::RemovesOwners if kind == TAINTS[0] => return false,
         // A release waits for the pass to be published, and a hold does not.
-        Adversary::RefusesCondition if sight.cases(key).any(|case| case.names(PROBED[0])) => {
+        Adversary::RefusesCondition if sight.cases(kind).any(|case| case.names(PROBED[0])) => {
             let must_hold = sight
-                .cases(key)
+                .cases(kind)
                 .any(|case| wants(&case) && case.may_be_unmet() && case.spec.max_held.is_none());
-            assert!(!must_hold || has_taint(node, key), "{key} is missing");
+            assert!(!must_hold || has_taint(node, kind), "{kind} is missing");
             return false;
         }
         _ => {}
     }
 
     let releases = |case: &Case| !case.is_frozen() && !case.may_be_unmet();
-    for case in sight.cases(key).filter(|case| releases(case) && case.is_bootstrap()) {
+    for case in sight.cases(kind).filter(|case| releases(case) && case.is_bootstrap()) {
         assert!(case.is_complete(), "{} has not completed bootstrap", case.rule.name);
     }
-    if has_taint(node, key) {
-        let is_kept = sight.cases(key).any(|case| case.owns() && (case.is_frozen() || case.may_be_unmet()));
-        let is_unclaimed = !ledger.held.values().any(|held| held.taint.key == key)
-            && !sight.cases(key).any(|c| releases(&c));
-        assert!(is_kept || is_unclaimed, "{key} is stranded");
-        assert!(sight.cases(key).filter(wants).all(|case| case.owns()), "{key} is not adopted");
+    if has_taint(node, kind) {
+        let is_kept = sight.cases(kind).any(|case| case.owns() && (case.is_frozen() || case.may_be_unmet()));
+        let is_unclaimed =
+            !ledger.held.values().any(|held| kind == held.taint) && !sight.cases(kind).any(|c| releases(&c));
+        assert!(is_kept || is_unclaimed, "{kind} is stranded");
+        assert!(sight.cases(kind).filter(wants).all(|case| case.owns()), "{kind} is not adopted");
         return false;
     }
     let mut is_full = false;
-    for Case { rule, .. } in sight.cases(key).filter(|case| wants(case) && case.may_be_unmet()) {
+    for Case { rule, .. } in sight.cases(kind).filter(|case| wants(case) && case.may_be_unmet()) {
         let wait = ledger.pending.get(&rule.uid).map(|pending| pending.wait);
-        assert_eq!(wait, Some(Wait::Budget), "{key} is missing");
+        assert_eq!(wait, Some(Wait::Budget), "{kind} is missing");
         let taken = world.store.leases.iter().filter(|(lease, _)| lease.slot.rule_uid == rule.uid).count();
         let cause = ledger.cause(&rule.uid);
         if adversary == Adversary::WrongNamespace {
@@ -194,7 +195,7 @@ fn check_taint(world: &World, sight: &Sight, key: &str, adversary: Adversary) ->
             is_full = true;
             assert!(
                 taken >= scenario::budget(rule).unwrap() as usize && cause.is_none(),
-                "{key} waits for a free slot: {cause:?}"
+                "{kind} waits for a free slot: {cause:?}"
             );
         }
     }
@@ -212,7 +213,7 @@ pub fn check_quiet(world: &World) {
         // One that meets another writer's takes a conflict, a read and a second try.
         let heartbeats = heartbeats * if world.hosts[agent.host].writers.is_empty() { 1 } else { 3 };
         let allowed = match world.adversary {
-            Adversary::None | Adversary::SecondAgent => heartbeats,
+            Adversary::None | Adversary::SecondAgent | Adversary::OlderFence => heartbeats,
             _ if agent.host != 0
                 && !matches!(world.adversary, Adversary::RefusesHold | Adversary::RemovesTaint) =>
             {

@@ -3,9 +3,14 @@
 
 use std::time::Duration;
 
-use rules::{ConditionPolicy, EnforcementMode, NodeView, Requirement, Rule, Spec, Status};
+use rules::{ConditionPolicy, EnforcementMode, NodeView, Requirement, Rule, Spec, Status, Target};
 
-use crate::{safety::Knowledge, store::Stored};
+use crate::{
+    nodes::Stored,
+    safety::Knowledge,
+    scenario::{Kind, PROBED},
+    successors,
+};
 
 /// How much older a report can be than it looks, for lagging watches and slow requests.
 const LAG: Duration = Duration::from_secs(6);
@@ -40,19 +45,24 @@ impl<'a> Sight<'a> {
     }
 
     pub fn is_overridden(&self, rule: &Rule) -> bool {
-        let mut orders =
-            self.node.annotations.overrides.iter().flat_map(|all| all.iter()).map(|it| &it.order);
-        orders.any(|order| order.rules.contains(&rule.name) && self.agent.wall < order.until)
+        let names = |name: &String| *name == rule.name || name == "*";
+        self.truth.overrides.iter().any(|(name, until)| names(name) && self.agent.wall < *until)
     }
 
-    /// The rules that have a say on the taint `key`.
-    pub fn cases(&'a self, key: &'a str) -> impl Iterator<Item = Case<'a>> {
+    /// The rules that have a say on the taint `kind`.
+    pub fn cases(&'a self, kind: Kind) -> impl Iterator<Item = Case<'a>> {
         let cases =
             self.agent.rules.iter().map(|rule| Case { rule, spec: rule.spec().unwrap(), sight: self });
         cases.filter(move |Case { rule, spec, .. }| {
-            let selects = spec.node_selector.match_labels == self.node.labels;
-            spec.taint.key == key && selects && !rule.terminating && !self.is_overridden(rule)
+            let selects = spec.node_selector.match_labels["pool"] == self.node.labels["pool"];
+            kind.is_of(spec) && selects && !rule.terminating && !self.is_overridden(rule)
         })
+    }
+
+    /// Whether the agent has written this status, and another writer keeps replacing it.
+    fn was_overwritten(&self, name: &str, status: Status) -> bool {
+        PROBED.iter().zip(self.truth.published).any(|it| it == (&name, Some(status)))
+            && self.agent.told.is_fighting(&Target::Condition(name.into()), self.agent.at)
     }
 
     /// Whether the requirement may count as met, and whether it may count as unmet. Both, if that depends on
@@ -65,7 +75,7 @@ impl<'a> Sight<'a> {
         match (self.agent.told.verdicts.get(name), shown, reported) {
             (Some(Some((status, _))), ..) => {
                 let is_published =
-                    shown.is_some_and(|shown| shown.status == *status) || self.agent.told.is_contested;
+                    shown.is_some_and(|shown| shown.status == *status) || self.was_overwritten(name, *status);
                 (is_met(*status) && is_published, !is_met(*status))
             }
             (Some(None), ..) => (false, self.has_just_rebooted() && !by_default),
@@ -103,19 +113,8 @@ impl Case<'_> {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.is_complete_on(self.sight.node)
-    }
-
-    pub fn is_complete_on(&self, node: &NodeView) -> bool {
-        let (markers, predecessor) =
-            (&node.annotations.ledger.completed, self.spec.node_selector.predecessor.as_ref());
-        let was_overridden =
-            markers.values().any(|it| it.not_inherited_by.contains(&self.rule.uid));
-        let inherits = !self.owns()
-            && !was_overridden
-            && markers.values().any(|marker| Some(&marker.rule_name) == predecessor);
         self.is_bootstrap()
-            && (markers.contains_key(&self.rule.uid) || inherits)
+            && successors::has_bootstrap(self.rule, self.sight.node, self.sight.agent)
             && !(self.spec.recheck_on_reboot && self.sight.has_just_rebooted())
     }
 

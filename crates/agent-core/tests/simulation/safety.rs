@@ -1,20 +1,21 @@
 //! What must hold after every request that the API server carries out.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use rules::{AGENT_READY, Mode, NodeView, Rule, Status};
+use rules::{AGENT_READY, Mode, NodeView, Rule, Status, Target};
 
 use crate::{
     agent::Told,
     promises::{Case, Sight},
-    scenario::{self, ALARMS, KEYS, PROBED, has_taint},
+    scenario::{self, ALARMS, Kind, PROBED, TAINTS, has_taint},
     world::{Coverage, World},
 };
 
 /// What an agent knew when it sent a write. It answers for that, and for the Node as the write finds it.
+#[derive(Clone)]
 pub struct Knowledge {
-    pub rules: Vec<Rule>,
+    pub rules: Vec<Arc<Rule>>,
     pub told: Told,
     pub mode: Mode,
     pub boot: u32,
@@ -33,28 +34,39 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
     assert!(agent.mode == Mode::Host || !host_enforces || sight.has_just_rebooted(), "it did not stand by");
     assert!(agent.told.node_is_watched, "it wrote while it could not watch the Node");
     let foreign = |node: &NodeView| {
-        Vec::from_iter(node.taints.iter().filter(|t| !KEYS.contains(&t.key.as_str())).cloned())
+        Vec::from_iter(node.taints.iter().filter(|t| TAINTS.iter().all(|kind| !kind.is(t))).cloned())
     };
     assert_eq!(foreign(after), foreign(before), "someone else's taint was touched");
+    assert_eq!(after.labels, before.labels);
+    let [was, is] = [before, after].map(|node| &node.annotations);
+    assert_eq!(was.overrides, is.overrides);
+    // Only a restore of etcd brings back a rule that an agent has found to be gone.
+    for (uid, _) in was.ledger.held.iter().filter(|(uid, _)| !is.ledger.held.contains_key(*uid)) {
+        let is_known = agent.rules.iter().any(|rule| rule.uid == *uid);
+        let exists = world.store.rules.values().any(|(rule, _)| rule.uid == *uid);
+        assert!(is_known || !exists || world.restores > 0, "{uid} was taken for deleted");
+    }
 
     let (mut coverage, mut charged) = (Coverage::new(), Vec::new());
     check_conditions(&sight, after, &mut coverage);
-    for key in KEYS {
-        let (was, is) = (has_taint(before, key), has_taint(after, key));
-        assert!(was == is || agent.told.rules_are_watched, "{key} moved while the rules were in doubt");
+    for kind in TAINTS {
+        let (was, is) = (has_taint(before, kind), has_taint(after, kind));
+        assert!(was == is || agent.told.rules_are_watched, "{kind} moved while the rules were in doubt");
         match (was, is) {
-            (true, false) => check_release(&sight, key, after, &mut coverage),
-            (false, true) => charged.extend(check_hold(&sight, key, after, &mut coverage)),
+            (true, false) => check_release(&sight, kind, after, &mut coverage),
+            (false, true) => charged.extend(check_hold(&sight, kind, after, &mut coverage)),
             _ => {}
         }
-        for case in sight.cases(key) {
-            let completes = after.annotations.ledger.completed.contains_key(&case.rule.uid)
-                && !before.annotations.ledger.completed.contains_key(&case.rule.uid);
-            coverage.extend((completes && case.is_complete()).then_some("a bootstrap inherited"));
-            let is_earned = case.may_be_met() || case.is_complete();
-            assert!(!completes || is_earned, "{} completed bootstrap without a pass", case.rule.name);
-            let is_inheritance_lost = case.is_complete() && !case.is_complete_on(after);
-            assert!(!is_inheritance_lost || sight.has_just_rebooted(), "{} lost a bootstrap", case.rule.name);
+        let [old, new] = [before, after].map(|node| node.taints.iter().find(|taint| kind.is(taint)));
+        match (old, new) {
+            (Some(old), Some(new)) => assert_eq!(old, new, "a taint that stays was changed"),
+            // Evictions count from this time.
+            (None, Some(new)) => {
+                let added = kind.evicts().then(|| agent.wall.as_second());
+                assert_eq!(new.time_added.as_ref().map(|time| time.0.as_second()), added, "{kind}");
+                coverage.extend(kind.evicts().then_some("a NoExecute hold"));
+            }
+            _ => {}
         }
     }
     if sight.has_just_rebooted() && after.annotations.agent != before.annotations.agent {
@@ -85,38 +97,44 @@ fn check_conditions(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
     }
 }
 
-fn check_release(sight: &Sight, key: &str, after: &NodeView, coverage: &mut Coverage) {
+fn check_release(sight: &Sight, kind: Kind, after: &NodeView, coverage: &mut Coverage) {
     coverage.insert("a release");
     assert!(
         !sight.agent.cannot_start && !sight.has_just_rebooted(),
-        "{key} was released before the boot was recorded"
+        "{kind} was released before the boot was recorded"
     );
-    assert!(!sight.cases(key).any(|case| case.keeps_the_taint()), "{key} was released while a rule holds it");
-    for case in sight.cases(key).filter(Case::is_live) {
+    assert!(
+        !sight.cases(kind).any(|case| case.keeps_the_taint()),
+        "{kind} was released while a rule holds it"
+    );
+    for case in sight.cases(kind).filter(Case::is_live) {
         check_timer(&case, case.spec.release_after, coverage);
     }
-    let owners = sight.node.annotations.ledger.held.iter().filter(|(_, held)| held.taint.key == key);
+    let owners = sight.node.annotations.ledger.held.iter().filter(|(_, held)| kind == held.taint);
     if { owners }.any(|(uid, _)| sight.agent.rules.iter().all(|rule| rule.uid != *uid)) {
         coverage.insert("a release for a deleted rule");
     }
     let is_ordered = sight.agent.rules.iter().any(|rule| sight.is_overridden(rule));
-    let awaits = KEYS.into_iter().flat_map(|key| sight.cases(key)).any(|case| case.awaits_a_first_verdict());
-    let is_open = !KEYS.iter().any(|key| has_taint(after, key));
+    let has_several = sight.node.annotations.overrides.as_ref().is_some_and(|all| all.iter().count() > 1);
+    coverage.extend((is_ordered && has_several).then_some("a release for one of several overrides"));
+    let awaits =
+        TAINTS.into_iter().flat_map(|kind| sight.cases(kind)).any(|case| case.awaits_a_first_verdict());
+    let is_open = !TAINTS.into_iter().any(|kind| has_taint(after, kind));
     assert!(!(is_open && awaits) || is_ordered, "the last taint went while a rule awaits a first verdict");
 }
 
 /// Returns the UIDs of the rules whose budget the hold is charged to.
-fn check_hold(sight: &Sight, key: &str, after: &NodeView, coverage: &mut Coverage) -> Vec<String> {
+fn check_hold(sight: &Sight, kind: Kind, after: &NodeView, coverage: &mut Coverage) -> Vec<String> {
     let (was, is) = (&sight.node.annotations.ledger.held, &after.annotations.ledger.held);
     let adds = |case: &Case| case.is_live() && case.may_be_unmet() && is.contains_key(&case.rule.uid);
-    let adders: Vec<Case> = sight.cases(key).filter(adds).collect();
-    assert!(!adders.is_empty(), "{key} was added without cause, or without an owner");
+    let adders: Vec<Case> = sight.cases(kind).filter(adds).collect();
+    assert!(!adders.is_empty(), "{kind} was added without cause, or without an owner");
     if sight.has_just_rebooted() {
         coverage.insert("a hold after a reboot");
         return Vec::new();
     }
     coverage.insert("a hold");
-    assert!(sight.agent.at >= sight.agent.told.settles_until, "{key} was added while settling");
+    assert!(sight.agent.at >= sight.agent.told.settles_until, "{kind} was added while settling");
     coverage.extend(adders.iter().any(Case::may_be_met).then_some("a hold for a stale condition"));
     if let [case] = adders.as_slice() {
         check_timer(case, case.spec.hold_after, coverage);
@@ -152,15 +170,17 @@ fn check_new_boot(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
             written.is_some_and(|written| written.contains_key(name)) || told.verdicts.contains_key(name);
         assert!(is_others || is_new || !is_on_record, "the last boot's {name} sits under the new boot id");
     }
-    for (key, case) in KEYS.into_iter().flat_map(|key| sight.cases(key).map(move |case| (key, case))) {
+    for (kind, case) in TAINTS.into_iter().flat_map(|kind| sight.cases(kind).map(move |case| (kind, case))) {
         let is_voided = case.is_live() && after.annotations.ledger.completed.contains_key(&case.rule.uid);
         assert!(!(is_voided && case.is_bootstrap()), "{} kept its marker through a reboot", case.rule.name);
         let must_hold =
             case.is_live() && case.may_be_unmet() && !case.may_be_met() && case.watched_for().is_some();
-        let has_tried = told.failed_holds >= 3 || told.is_contested;
+        let target = Target::Taint(case.spec.taint.id());
+        let has_tried =
+            told.failed_holds.get(&target) >= Some(&3) || told.is_fighting(&target, sight.agent.at);
         assert!(
-            !must_hold || has_taint(after, key) || has_tried,
-            "a new boot was recorded before {key} was added"
+            !must_hold || has_taint(after, kind) || has_tried,
+            "a new boot was recorded before {kind} was added"
         );
     }
 }

@@ -1,17 +1,26 @@
 //! The names and rules of a simulated cluster, and what is wrong with it for good.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     ConditionPolicy, Effect, EnforcementMode, MaxHeld, NodeSelector, NodeView, Requirement, Rule, RuleTaint,
-    Selector, Spec, Status,
+    Selector, Spec, Status, TaintId,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-pub const KEYS: [&str; 2] =
-    ["readiness.k8s.io/a", "status-taint.cluster-autoscaler.kubernetes.io/readiness-b"];
+/// A taint's key and effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(&'static str, Effect);
+
+/// Those that rules use. Two differ only in their effect.
+pub const TAINTS: [Kind; 3] = [
+    Kind("readiness.k8s.io/a", Effect::NoSchedule),
+    Kind("status-taint.cluster-autoscaler.kubernetes.io/readiness-b", Effect::NoSchedule),
+    Kind("readiness.k8s.io/a", Effect::NoExecute),
+];
+pub const FOREIGN_TAINT: Kind = Kind("example.com/other", Effect::NoSchedule);
 pub const PROBED: [&str; 2] = ["P0", "P1"];
 pub const FOREIGN: [&str; 2] = ["F0", "F1"];
 /// What escalations set.
@@ -30,10 +39,12 @@ pub const SETTLE: Duration = Duration::from_secs(12);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Adversary {
     None,
-    /// An admission policy refuses to add the first key.
+    /// An admission policy refuses to add the first taint.
     RefusesHold,
     /// An admission policy refuses to set the first probed condition.
     RefusesCondition,
+    /// The fence of the first release refuses the annotations that have been added since.
+    OlderFence,
     /// Another writer gets to the Node before every write does.
     BusyWriter,
     /// A round trip takes 2 s, and a `maxAge` of 5 s asks for a heartbeat more often than that.
@@ -58,6 +69,7 @@ impl Adversary {
             RefusesHold,
             RefusesHold,
             RefusesCondition,
+            OlderFence,
             BusyWriter,
             SlowServer,
             FlappingProbe,
@@ -69,7 +81,25 @@ impl Adversary {
             SecondAgent,
             SecondAgent,
         ];
-        if rng.bool() { None } else { rng.choice(all).unwrap() }
+        match rng.choice(all).filter(|_| rng.bool()).unwrap_or(None) {
+            // These never let the agent rest, so each takes as long to simulate as five others.
+            SlowServer | FlappingProbe if !one_in(rng, 3) => None,
+            adversary => adversary,
+        }
+    }
+}
+
+/// What most rules of a history have. Some promises take several rules of one sort to break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Theme {
+    Mixed,
+    Successors,
+    Escalations,
+}
+
+impl Theme {
+    pub fn random(rng: &mut Rng) -> Self {
+        rng.choice([Self::Successors, Self::Escalations]).filter(|_| one_in(rng, 3)).unwrap_or(Self::Mixed)
     }
 }
 
@@ -95,15 +125,49 @@ pub fn pool(rng: &mut Rng) -> (String, String) {
     ("pool".into(), if one_in(rng, 8) { "y" } else { "x" }.into())
 }
 
-pub fn taint(key: &str) -> Taint {
-    Taint { key: key.into(), effect: "NoSchedule".into(), ..Taint::default() }
+impl Kind {
+    pub fn random(rng: &mut Rng) -> Self {
+        TAINTS[rng.choice([0, 0, 0, 1, 1, 2]).unwrap()]
+    }
+
+    pub fn of(id: &TaintId) -> Self {
+        TAINTS.into_iter().find(|kind| kind == id).unwrap()
+    }
+
+    pub fn is(self, taint: &Taint) -> bool {
+        taint.key == self.0 && taint.effect == self.1.as_str()
+    }
+
+    pub fn is_of(self, spec: &Spec) -> bool {
+        spec.taint.key == self.0 && spec.taint.effect == self.1
+    }
+
+    pub fn evicts(self) -> bool {
+        self.1 == Effect::NoExecute
+    }
+
+    pub fn json(self) -> Value {
+        json!({"key": self.0, "effect": self.1.as_str()})
+    }
 }
 
-pub fn has_taint(node: &NodeView, key: &str) -> bool {
-    node.taints.iter().any(|taint| taint.key == key)
+impl PartialEq<TaintId> for Kind {
+    fn eq(&self, id: &TaintId) -> bool {
+        id.key == self.0 && id.effect == self.1
+    }
 }
 
-pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0, self.1.as_str())
+    }
+}
+
+pub fn has_taint(node: &NodeView, kind: Kind) -> bool {
+    node.taints.iter().any(|taint| kind.is(taint))
+}
+
+pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Rule {
     let mut names = [PROBED[0], PROBED[0], PROBED[1], FOREIGN[0], FOREIGN[1]];
     rng.shuffle(&mut names);
     let count = if one_in(rng, 3) && names[0] != names[1] { 2 } else { 1 };
@@ -117,6 +181,7 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         },
     };
     let conditions = names[..count].iter().map(requirement).collect();
+    let Kind(key, effect) = Kind::random(rng);
     let mut spec = Spec {
         node_selector: NodeSelector {
             labels: Selector { match_labels: [pool(rng)].into(), ..Selector::default() },
@@ -124,15 +189,15 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         },
         conditions,
         condition_policy: one_in(rng, 4).then_some(ConditionPolicy::AnyOf),
-        enforcement_mode: if one_in(rng, 4) {
+        enforcement_mode: if theme == Theme::Successors || one_in(rng, 4) {
             EnforcementMode::BootstrapOnly
         } else {
             EnforcementMode::Continuous
         },
         taint: RuleTaint {
-            key: rng.choice(KEYS).unwrap().into(),
+            key: key.into(),
             value: one_in(rng, 30).then(|| "not valid!".into()),
-            effect: Effect::NoSchedule,
+            effect,
             time_added: None,
         },
         dry_run: one_in(rng, 15),
@@ -144,10 +209,10 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary) -> Rule {
         escalate: None,
     };
     spec.max_held = spec.max_held.map(|nodes| if one_in(rng, 3) { MaxHeld::Percent(50) } else { nodes });
-    if spec.enforcement_mode == EnforcementMode::BootstrapOnly && rng.bool() {
+    if spec.enforcement_mode == EnforcementMode::BootstrapOnly && (theme == Theme::Successors || rng.bool()) {
         spec.node_selector.predecessor = Some(rule_name(rng)).filter(|other| other != name);
     }
-    if one_in(rng, 3) {
+    if theme == Theme::Escalations || one_in(rng, 3) {
         let after = format!("{ESCALATE_AFTER:?}");
         let forms =
             [json!({"after": after}), json!({"after": after, "condition": ALARMS[1], "status": "False"})];

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use agent_core::{Change, Guard, Lease, Listing, NodeWrite, Reply, Request};
+use agent_core::{Lease, Listing, Reply, Request};
 use rules::{
     NodeView, Rule,
     client::{Event, Failure, FailureKind},
@@ -14,10 +14,10 @@ use rules::{
 };
 
 use crate::{
-    escalations,
-    safety::{self, Knowledge},
-    scenario::{self, Adversary, KEYS, PROBED, has_taint},
-    world::World,
+    network::Sent,
+    nodes::Stored,
+    scenario::{self, Adversary, one_in},
+    world::{Happening, World},
 };
 
 /// All that a restore of etcd takes back.
@@ -33,19 +33,7 @@ pub struct Store {
     pub replaced: BTreeSet<(String, String)>,
 }
 
-/// A Node, and the truth about it that only the simulation knows.
-#[derive(Clone, Default)]
-pub struct Stored {
-    pub node: Option<Arc<NodeView>>,
-    /// For each condition that another writer wrote last: in which boot of the host, and when.
-    pub reported: BTreeMap<String, (u32, Duration)>,
-    /// The UIDs of the rules that hold it at the expense of their budget.
-    pub charged: BTreeSet<String>,
-    /// By rule UID: when its last hold was decided on.
-    pub held_at: BTreeMap<String, Duration>,
-}
-
-fn refusal(kind: FailureKind) -> Failure {
+pub fn refusal(kind: FailureKind) -> Failure {
     Failure::new(kind, format!("{kind:?}"))
 }
 
@@ -54,28 +42,6 @@ impl World {
     pub fn next_revision(&mut self) -> String {
         self.store.revision += 1;
         (self.store.revision * 100 + self.restores).to_string()
-    }
-
-    pub fn node(&self, host: usize) -> Option<&Arc<NodeView>> {
-        self.store.nodes[host].node.as_ref()
-    }
-
-    pub fn edit_node(&mut self, host: usize, edit: impl FnOnce(&mut NodeView)) {
-        let Some(old) = self.node(host) else { return };
-        let mut node = NodeView::clone(old);
-        edit(&mut node);
-        if node != **old {
-            self.put_node(host, node);
-        }
-    }
-
-    pub fn put_node(&mut self, host: usize, node: NodeView) {
-        let node = Arc::new(NodeView { resource_version: self.next_revision(), ..node });
-        let stored = &mut self.store.nodes[host];
-        let held = &node.annotations.ledger.held;
-        stored.charged.retain(|uid| held.get(uid).is_some_and(|held| node.has_taint(&held.taint)));
-        stored.node = Some(node.clone());
-        self.announce_node(host, Event::Apply(node.name.clone(), node));
     }
 
     pub fn delete_node(&mut self, host: usize) {
@@ -108,6 +74,7 @@ impl World {
         let ceiling = self.ceilings.entry(rule.uid.clone()).or_default();
         *ceiling = scenario::budget(&rule).unwrap_or(u32::MAX).max(*ceiling);
         self.announce_rule(Event::Apply(rule.name.clone(), listing.clone()));
+        self.versions.push((Arc::new(rule.clone()), listing.clone()));
         self.store.rules.insert(rule.name.clone(), (rule, listing));
     }
 
@@ -126,12 +93,13 @@ impl World {
     }
 
     /// Carries out a request of an agent of `host`.
-    pub fn serve(&mut self, host: usize, request: &Request, knowledge: Option<&Knowledge>) -> Reply {
+    pub fn serve(&mut self, host: usize, sent: &mut Sent) -> Reply {
         let missing = || refusal(FailureKind::NotFound);
-        match request {
+        match &sent.request {
             Request::ReadNode => Reply::Node(self.node(host).cloned().ok_or_else(missing)),
-            Request::WriteNode { before, write, guard } => {
-                Reply::Node(self.write_node(host, before, write, guard, knowledge.unwrap()))
+            Request::WriteNode { before, write, .. } => {
+                let patch = sent.json_patch.take().unwrap_or_else(|| write.change.patch(before));
+                Reply::Node(self.write_node(host, write, patch, sent.knowledge.as_ref().unwrap()))
             }
             Request::ReadRule(query) => {
                 let rule = self.store.rules.get(query.name()).map(|(rule, _)| Box::new(rule.clone()));
@@ -148,6 +116,12 @@ impl World {
                 if taken.any(|slot| (&slot.rule_uid, &slot.index) == (rule_uid, index)) {
                     return Reply::Slots(Err(refusal(FailureKind::Conflict)));
                 }
+                // A restore at random would hardly ever fall between a slot and the write that rests on it.
+                if self.now < self.calm_since && one_in(&mut self.rng, 30) {
+                    self.backup = Some(self.store.clone());
+                    let after = scenario::millis(&mut self.rng, 0..100);
+                    self.schedule(after, Happening::Restore);
+                }
                 let lease_uid = self.next_revision();
                 let slot =
                     Slot { rule_uid: rule_uid.clone(), index: *index, node_uid: node_uid.clone(), lease_uid };
@@ -161,66 +135,5 @@ impl World {
                 Reply::Slots(if deleted == 0 { Err(missing()) } else { Ok(Vec::new()) })
             }
         }
-    }
-
-    fn write_node(
-        &mut self,
-        host: usize,
-        planned_on: &NodeView,
-        write: &NodeWrite,
-        guard: &Guard,
-        knowledge: &Knowledge,
-    ) -> Result<Arc<NodeView>, Failure> {
-        if self.afflicts(host, Adversary::BusyWriter) {
-            self.edit_node(host, |node| node.unschedulable ^= true);
-        }
-        let before = self.node(host).cloned().ok_or_else(|| refusal(FailureKind::NotFound))?;
-        let is_unchanged = match guard {
-            Guard::Revision => before.resource_version == planned_on.resource_version,
-            Guard::Only(dependencies) => dependencies.hold(planned_on, &before),
-        };
-        if !is_unchanged {
-            self.coverage.insert("a conflict");
-            return Err(refusal(FailureKind::Conflict));
-        }
-
-        let mut after = NodeView::clone(&before);
-        let is_refused = match &write.change {
-            Change::Conditions(change) => {
-                change.apply(&mut after);
-
-                self.afflicts(host, Adversary::RefusesCondition) && change.set.contains_key(PROBED[0])
-            }
-            Change::Taints(change) => {
-                change.apply(&mut after);
-                if let Guard::Only(_) = guard {
-                    // Such a write adds and removes its own taints, and leaves the rest of the list as it finds it.
-                    after.taints.retain(|taint| KEYS.contains(&taint.key.as_str()));
-                    after
-                        .taints
-                        .extend(before.taints.iter().filter(|t| !KEYS.contains(&t.key.as_str())).cloned());
-                }
-                self.afflicts(host, Adversary::RefusesHold)
-                    && has_taint(&after, KEYS[0])
-                    && !has_taint(&before, KEYS[0])
-            }
-        };
-        if is_refused {
-            self.coverage.insert("a refusal");
-            return Err(refusal(FailureKind::Refused));
-        }
-        self.coverage.extend(matches!(guard, Guard::Only(_)).then_some("a write on a narrow guard"));
-        safety::check_write(self, host, &before, &after, knowledge);
-        escalations::check_write(self, host, &before, &after, knowledge);
-        if let Change::Conditions(change) = &write.change {
-            let reported = &mut self.store.nodes[host].reported;
-            reported.retain(|name, _| !change.set.contains_key(name) && !change.delete.contains(name));
-        }
-        if after != *before {
-            self.put_node(host, after);
-        }
-        let reply = self.node(host).cloned().unwrap();
-        self.undo(host);
-        Ok(reply)
     }
 }

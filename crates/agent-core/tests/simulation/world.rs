@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use agent_core::{Input, Request};
+use agent_core::Input;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use rules::{Mode, Status};
@@ -13,11 +13,13 @@ use rules::{Mode, Status};
 use crate::{
     agent::Agent,
     escalations,
-    network::Watch,
-    outcome, safety,
-    safety::Knowledge,
-    scenario::{self, Adversary, NOISE, PROBED, millis, one_in},
-    store::{Store, Stored},
+    network::{Sent, Watch},
+    nodes::Stored,
+    outcome,
+    rule_watch::Versions,
+    safety,
+    scenario::{self, Adversary, NOISE, PROBED, Theme, millis, one_in},
+    store::Store,
 };
 
 const DISTURBANCES: usize = 24;
@@ -32,7 +34,9 @@ pub struct World {
     pub rng: Rng,
     pub now: Duration,
     pub adversary: Adversary,
+    pub theme: Theme,
     pub store: Store,
+    pub versions: Versions,
     pub backup: Option<Store>,
     pub restores: u64,
     /// When the last restore ended. It takes so long that no request outlives it.
@@ -74,15 +78,17 @@ pub enum Happening {
     Deliver(Process, Input),
     Probe(Process, &'static str),
     List(Process, Watch),
+    /// The read with which a write on a narrow guard begins.
+    ReadForPatch(Box<Sent>),
     /// A request reaches the API server, unless that has been restored meanwhile.
     Arrive {
-        from: Process,
-        request: Request,
-        knowledge: Option<Knowledge>,
+        sent: Box<Sent>,
         is_answered: bool,
         sent_at: Duration,
     },
     Register(usize),
+    Label(usize, String),
+    Restore,
     Heartbeats,
 }
 
@@ -109,6 +115,8 @@ impl World {
             fault_rate: rng.choice([0, 4, 8, 20]).unwrap(),
             now: Duration::from_secs(5),
             store: Store { nodes: vec![Stored::default(); count], ..Store::default() },
+            theme: Theme::random(&mut rng),
+            versions: Versions::new(),
             backup: None,
             restores: 0,
             restored_at: Duration::ZERO,
@@ -127,7 +135,9 @@ impl World {
     }
 
     pub fn run(mut self) -> Coverage {
-        self.trace(|world| format!("{:?}, with a fault rate of {}", world.adversary, world.fault_rate));
+        self.trace(|world| {
+            format!("{:?}, {:?}, with a fault rate of {}", world.adversary, world.theme, world.fault_rate)
+        });
         (0..2).for_each(|_| self.create_rule());
         (0..self.hosts.len()).for_each(|host| self.register(host));
         (0..self.agents.len()).for_each(|agent| self.restart(agent, Duration::ZERO));
@@ -169,12 +179,16 @@ impl World {
                 Happening::Deliver(process, input) => self.deliver(process, input),
                 Happening::Probe(process, name) => self.probe(process, name),
                 Happening::List(process, watch) => self.list(process, watch),
-                Happening::Arrive { from, request, knowledge, is_answered, sent_at } => {
-                    self.arrive(from, &request, knowledge.as_ref(), is_answered, sent_at);
+                Happening::ReadForPatch(sent) => self.read_for_patch(sent),
+                Happening::Arrive { sent, is_answered, sent_at } => {
+                    self.arrive(sent, is_answered, sent_at);
                     safety::check_budgets(self);
                     escalations::check_bound(self);
                 }
                 Happening::Register(host) => self.register(host),
+                Happening::Label(host, pool) => self.label(host, &pool),
+                Happening::Restore if self.now < self.calm_since => self.restore(Duration::from_secs(5)),
+                Happening::Restore => {}
                 Happening::Heartbeats => self.heartbeats(),
             }
         }
