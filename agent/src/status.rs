@@ -113,18 +113,26 @@ impl Report {
     pub fn summary(&self) -> String {
         let holders: Vec<&str> =
             self.rules.iter().filter(|rule| rule.held).map(|rule| rule.name.as_str()).collect();
-        let role = match self.role {
-            Role::Enforcing => "",
-            Role::StandingBy => " (standing by for the host agent)",
-            Role::Observing => " (observing only)",
-        };
-        match holders.as_slice() {
-            [] if self.rules.is_empty() && !self.problems.is_empty() => {
-                format!("{} is not known to be held{role}", self.node)
-            }
-            [] => format!("{} is not held by any rule{role}", self.node),
-            _ => format!("{} is held by {}{role}", self.node, holders.join(", ")),
+        match self.rules.is_empty() && !self.problems.is_empty() {
+            true => format!("{} is not known to be held{}", self.node, role_suffix(self.role)),
+            false => summary(&self.node, self.role, &holders),
         }
+    }
+}
+
+/// One line on the node, given the names of the rules that hold it.
+pub fn summary(node: &str, role: Role, holders: &[&str]) -> String {
+    match holders {
+        [] => format!("{node} is not held by any rule{}", role_suffix(role)),
+        _ => format!("{node} is held by {}{}", holders.join(", "), role_suffix(role)),
+    }
+}
+
+fn role_suffix(role: Role) -> &'static str {
+    match role {
+        Role::Enforcing => "",
+        Role::StandingBy => " (standing by for the host agent)",
+        Role::Observing => " (observing only)",
     }
 }
 

@@ -6,12 +6,15 @@ use daemon::{
     server::{Answer, Route},
 };
 use jiff::Timestamp;
-use rules::{AGENT_READY, HoldState, Moment, Tally, judge, node_status, text::printable, unclaimed_taints};
+use rules::{
+    AGENT_READY, HoldState, Moment, NodeView, Rule, Tally, judge, node_status, text::printable,
+    unclaimed_taints,
+};
 
 use super::Reporter;
 use crate::{
     probes::{Prober, Problems},
-    status::{ProbeReport, Report, RuleReport},
+    status::{ProbeReport, Report, RuleReport, summary},
 };
 
 pub struct Introspection<'a> {
@@ -35,12 +38,10 @@ impl Introspection<'_> {
         }
     }
 
-    /// What keeps the agent from being in step with the cluster. Probes' verdicts are not among it, nor are the
-    /// slots: a rule that cannot use them says so itself.
+    /// What keeps the agent from being in step with the cluster. Probes' verdicts are not among it.
     fn problems(&self) -> Vec<String> {
-        let failures = self.reporter.failures.iter().filter(|(work, _)| !work.is_on_slots());
         let mut problems = Vec::from_iter(self.credentials_problem.clone());
-        problems.extend(failures.filter_map(|(_, log)| log.problem()));
+        problems.extend(self.reporter.failures.problems());
         if self.core.has_no_node() {
             problems.push(format!("waiting for the Node {} to be registered", self.core.config().node_name));
         }
@@ -53,8 +54,15 @@ impl Introspection<'_> {
     }
 
     pub fn headline(&self) -> String {
-        let report = self.report();
-        let line = if report.problems.is_empty() { report.summary() } else { report.problems.join("; ") };
+        let (mut problems, core) = (self.problems(), self.core);
+        if problems.is_empty() {
+            // The loop asks on each turn, so this does without the reasons that the full report has.
+            let holds = |rule: &&Rule| core.node().is_some_and(|node| is_held(rule, node, self.now.wall));
+            let holders =
+                core.rules().unwrap_or_default().iter().filter(holds).map(|rule| rule.name.as_str());
+            problems.push(summary(&core.config().node_name, core.role(), &Vec::from_iter(holders)));
+        }
+        let line = problems.join("; ");
         printable(&line, 1024)
     }
 
@@ -79,15 +87,15 @@ impl Introspection<'_> {
         // An agent that stands by has other probes than the one that decides.
         let state = (core.role() != Role::StandingBy).then_some(core.state());
         let explain = |rule| {
-            let standing = node_status(rule, node, now.wall)?;
+            let status = node_status(rule, node, now.wall)?;
             let (judgement, ledger) = (judge(rule, node, state, now), &node.annotations.ledger);
             // Only the Node's record shows a wait that the rule alone does not explain.
-            let judgement = if ledger.cause(&rule.uid).is_some() { standing.judgement } else { judgement };
+            let judgement = if ledger.cause(&rule.uid).is_some() { status.judgement } else { judgement };
             Some(RuleReport {
                 name: rule.name.clone(),
                 taint: rule.spec().map(|spec| printable(&spec.taint.id().to_string(), 300)),
-                held: standing.hold_state == HoldState::Held,
-                since: standing.since,
+                held: status.hold_state == HoldState::Held,
+                since: status.since,
                 because: judgement.explain(ledger),
             })
         };
@@ -141,4 +149,8 @@ impl Introspection<'_> {
         scrape.unprefixed("problem_gauge", "Whether a condition is failing for a reason", standing);
         scrape
     }
+}
+
+fn is_held(rule: &Rule, node: &NodeView, now: Timestamp) -> bool {
+    !node.taints.is_empty() && node_status(rule, node, now).is_some_and(|it| it.hold_state == HoldState::Held)
 }

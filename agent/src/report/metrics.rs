@@ -91,6 +91,8 @@ impl Metrics {
 
     /// Drops the series of deleted rules.
     pub fn retain(&mut self, rules: &[Rule]) {
-        self.activity.retain(|name| rules.iter().any(|rule| rule.name == name && !rule.terminating));
+        let live =
+            BTreeSet::from_iter(rules.iter().filter(|rule| !rule.terminating).map(|rule| rule.name.as_str()));
+        self.activity.retain(|name| live.contains(name));
     }
 }

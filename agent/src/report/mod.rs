@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod events;
+mod failures;
 mod introspect;
 mod journal;
 mod metrics;
@@ -9,21 +10,21 @@ mod notes;
 mod systemd;
 mod warnings;
 
-use std::{collections::BTreeMap, time::Instant};
+use std::time::Instant;
 
-use agent_core::{Change, Core, Report, Role, Work};
-use daemon::FailureLog;
+use agent_core::{Change, Core, Report, Role};
+
 use jiff::Timestamp;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use rules::{Judgement, Moment, judge};
 
-use self::{dry_run::DryRuns, events::Events, metrics::Metrics, warnings::Warnings};
+use self::{dry_run::DryRuns, events::Events, failures::Failures, metrics::Metrics, warnings::Warnings};
 pub use self::{introspect::Introspection, systemd::Systemd};
 use crate::probes::Notice;
 
 pub struct Reporter {
-    failures: BTreeMap<Work, FailureLog>,
+    failures: Failures,
     dry_runs: DryRuns,
     warnings: Warnings,
     events: Events,
@@ -35,7 +36,7 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(mut registry: Registry) -> Self {
         Self {
-            failures: BTreeMap::new(),
+            failures: Failures::default(),
             dry_runs: DryRuns::default(),
             warnings: Warnings::default(),
             events: Events::start(),
@@ -46,10 +47,15 @@ impl Reporter {
     }
 
     pub fn take_reports(&mut self, core: &mut Core, client: Option<&Client>, now: Moment) {
+        let mut has_counted = false;
         while let Some(report) = core.next_report() {
+            has_counted |=
+                matches!(report, Report::Written { .. } | Report::NotWritten(_) | Report::Overtaken(_));
             self.take(report, core, client, now);
         }
-        self.metrics.retain(core.rules().unwrap_or_default());
+        if has_counted {
+            self.metrics.retain(core.rules().unwrap_or_default());
+        }
     }
 
     /// What a probe with `event` has seen.
@@ -98,15 +104,8 @@ impl Reporter {
                     self.metrics.overtaken(write);
                 }
             }
-            Report::Failed(work, failure) => {
-                self.failures
-                    .entry(work)
-                    .or_insert_with_key(|work| FailureLog::new(work.to_string()))
-                    .report(&failure);
-            }
-            Report::Recovered(work) => {
-                self.failures.remove(&work).into_iter().for_each(|mut log| log.clear())
-            }
+            Report::Failed(work, failure) => self.failures.report(work, &failure),
+            Report::Recovered(work) => self.failures.clear(&work),
             Report::Evaluated => self.evaluate(core, now),
             Report::RoleChanged(role) => journal::role_changed(role),
             Report::Settling { away, settle } => journal::settling(away, settle),

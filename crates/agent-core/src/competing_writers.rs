@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use rules::{AGENT_READY, AgentState, NodeView, Rule, Satisfaction, Status, Target, WriteBackoff};
+use rules::{AGENT_READY, AgentState, NodeView, Rule, Satisfaction, Status, Target, Verdict, WriteBackoff};
 
-use crate::{Plan, Report};
+use crate::{Plan, Report, plan::records_differ};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const FORGET_REPAIRS_AFTER: Duration = Duration::from_secs(600);
@@ -33,7 +33,7 @@ struct Repairs {
 #[derive(PartialEq)]
 enum Grounds {
     Verdicts(Vec<Option<Status>>),
-    Satisfactions(Vec<Option<Satisfaction>>),
+    Rules(Vec<Option<Satisfaction>>),
 }
 
 impl CompetingWriters {
@@ -69,10 +69,13 @@ impl CompetingWriters {
     ) -> Vec<Report> {
         self.last_seen = Some(after.clone());
         self.repairs.retain(|_, repairs| now < repairs.last_at + FORGET_REPAIRS_AFTER);
-        let mut reports = Vec::new();
+        if self.undone.is_empty() {
+            return Vec::new();
+        }
+        let (mut reports, streaks) = (Vec::new(), streaks(after, rules, state));
         for target in targets.iter().filter(|target| self.undone.remove(target)) {
             let count = self.repairs.get(target).map_or(0, |repairs| repairs.count).saturating_add(1);
-            let grounds = Some(Grounds::of(target, after, rules, state));
+            let grounds = Some(Grounds::of(target, &streaks, state));
             // A verdict that came while the write was on its way is news too.
             let grounds = grounds.filter(|_| !is_outdated(target, after, state));
             self.repairs.insert(target.clone(), Repairs { count, last_at: now, grounds });
@@ -84,8 +87,12 @@ impl CompetingWriters {
     /// Adds to `state` the pauses that are in force.
     pub fn pause(&mut self, node: &NodeView, rules: &[Rule], state: &mut AgentState, now: Duration) {
         state.contested.clear();
+        if self.repairs.is_empty() {
+            return;
+        }
+        let streaks = streaks(node, rules, state);
         for (target, repairs) in &mut self.repairs {
-            repairs.grounds.take_if(|grounds| *grounds != Grounds::of(target, node, rules, state));
+            repairs.grounds.take_if(|grounds| *grounds != Grounds::of(target, &streaks, state));
             match (target, repairs.paused_until().filter(|until| now < *until)) {
                 (_, None) => {}
                 (Target::Condition(name), Some(until)) => drop(state.contested.insert(name.clone(), until)),
@@ -109,18 +116,18 @@ impl Repairs {
 }
 
 impl Grounds {
-    fn of(target: &Target, node: &NodeView, rules: &[Rule], state: &AgentState) -> Self {
-        if let Target::Condition(name) = target {
+    fn of(target: &Target, streaks: &Streaks, state: &AgentState) -> Self {
+        let status = |verdict: &Option<Verdict>| verdict.as_ref().map(|said| said.status);
+        match target {
             // While the record is contested, no condition is written.
-            let verdicts = state.verdicts.iter().filter(|(probed, _)| *probed == name || name == AGENT_READY);
-            return Self::Verdicts(
-                verdicts.map(|(_, verdict)| verdict.as_ref().map(|said| said.status)).collect(),
-            );
+            Target::Condition(name) if name == AGENT_READY => {
+                Self::Verdicts(state.verdicts.values().map(status).collect())
+            }
+            Target::Condition(name) => {
+                Self::Verdicts(state.verdicts.get(name).map(status).into_iter().collect())
+            }
+            _ => Self::Rules(streaks.get(target).cloned().unwrap_or_default()),
         }
-        let sharers = rules.iter().filter(|rule| Target::of(rule, node) == *target);
-        Self::Satisfactions(
-            sharers.map(|rule| state.streaks.get(&rule.uid).map(|(satisfaction, _)| *satisfaction)).collect(),
-        )
     }
 }
 
@@ -128,6 +135,18 @@ fn is_outdated(target: &Target, node: &NodeView, state: &AgentState) -> bool {
     let Target::Condition(name) = target else { return false };
     let verdict = state.verdicts.get(name).and_then(Option::as_ref);
     verdict.zip(node.conditions.get(name)).is_some_and(|(verdict, shown)| verdict.status != shown.status)
+}
+
+/// For each taint, whether the conditions of the rules that share it are met.
+type Streaks = BTreeMap<Target, Vec<Option<Satisfaction>>>;
+
+fn streaks(node: &NodeView, rules: &[Rule], state: &AgentState) -> Streaks {
+    let mut streaks = Streaks::new();
+    for rule in rules {
+        let streak = state.streaks.get(&rule.uid).map(|(satisfaction, _)| *satisfaction);
+        streaks.entry(Target::of(rule, node)).or_default().push(streak);
+    }
+    streaks
 }
 
 /// The parts that are the agent's to write and differ between two revisions.
@@ -145,10 +164,8 @@ fn differences(old: &NodeView, new: &NodeView, rules: &[Rule], state: &AgentStat
     let taints = taints.filter(|taint| old.has_taint(taint) != new.has_taint(taint));
 
     let (was, is) = (&old.annotations.ledger, &new.annotations.ledger);
-    let records = was.mentions().chain(is.mentions()).map(|(id, _)| id).filter(|id| {
-        let [was, is] = [was, is].map(|of| (of.held.get(*id), of.pending.get(*id), of.completed.get(*id)));
-        was != is
-    });
+    let records =
+        was.mentions().chain(is.mentions()).map(|(id, _)| id).filter(|id| records_differ(was, is, id));
     let records = records.map(|id| match rules.iter().find(|rule| rule.uid == *id || rule.name == *id) {
         Some(rule) => Target::of(rule, new),
         None => Target::of_owner(id, new),

@@ -66,6 +66,11 @@ impl Contact {
         }
     }
 
+    /// The last failure lay with the request, and was no break in contact.
+    pub fn excuse(&mut self) {
+        self.lost_at = None;
+    }
+
     pub fn regain(
         &mut self,
         node: Option<&NodeView>,

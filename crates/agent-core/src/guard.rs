@@ -41,8 +41,9 @@ impl Dependencies {
             conditions.extend(change.delete.iter().map(|name| (name.clone(), Pin::Whole)));
         }
         // Recording a new boot says that no rule has anything left to hold.
+        let targets = BTreeSet::from_iter(&write.targets);
         let is_involved = |judgement: &&Judgement| {
-            node.predates(&state.boot) || write.targets.contains(&Target::of(judgement.rule, node))
+            node.predates(&state.boot) || targets.contains(&Target::of(judgement.rule, node))
         };
         let mut labels = BTreeSet::new();
         for judgement in judgements.iter().filter(is_involved) {

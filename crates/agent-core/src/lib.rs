@@ -20,6 +20,7 @@ pub mod json_patch;
 mod messages;
 mod own_condition;
 mod own_node;
+mod pace;
 mod plan;
 mod retries;
 mod rule_cache;

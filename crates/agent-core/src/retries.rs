@@ -26,6 +26,9 @@ const KEEP_FAILED_HOLD: Duration = Duration::from_secs(60);
 const LASTING: u32 = 3;
 /// Being told to wait usually says nothing about the write, so it takes this many to count as one failure.
 const THROTTLES_PER_FAULT: u32 = 4;
+/// The conditions that keep failing take turns, with a pause that grows with their number to a quarter of a second.
+const PAUSE_PER_CONDITION: Duration = Duration::from_millis(5);
+const PAUSES_AT_MOST: usize = 50;
 
 #[derive(Default)]
 struct Retry {
@@ -35,19 +38,40 @@ struct Retry {
     faults: u32,
     /// A write that would have added the taint has failed.
     is_hold: bool,
+    /// It has failed in a request that was for nothing else.
+    has_failed_alone: bool,
     /// The first refusal that lasted. Later ones may be worded differently, and each change costs a write.
     refusal: Option<String>,
 }
 
+impl Retry {
+    fn is_lasting(&self) -> bool {
+        self.faults >= LASTING
+    }
+}
+
+fn is_condition(work: &Work) -> bool {
+    matches!(work, Work::Write(Target::Condition(_)))
+}
+
 pub struct Retries {
     failed: BTreeMap<Work, Retry>,
+    /// No condition that keeps failing is tried before this.
+    pub conditions_paused_until: Duration,
+    failed_condition_writes: u32,
     pub rng: Rng,
     pub reports: VecDeque<Report>,
 }
 
 impl Retries {
     pub fn new(seed: u64) -> Self {
-        Self { failed: BTreeMap::new(), rng: Rng::with_seed(seed), reports: VecDeque::new() }
+        Self {
+            failed: BTreeMap::new(),
+            conditions_paused_until: Duration::ZERO,
+            failed_condition_writes: 0,
+            rng: Rng::with_seed(seed),
+            reports: VecDeque::new(),
+        }
     }
 
     /// Notes that one request for all of `works` has failed. Returns when they are tried again, together.
@@ -58,21 +82,38 @@ impl Retries {
         now: Duration,
     ) -> Duration {
         let (jitter, mut latest) = (0.75 + self.rng.f64() / 2.0, now);
+        let works = Vec::from_iter(works);
+        let is_shared = works.len() > 1;
+        let is_retry = works.iter().all(|work| self.failed.get(work).is_some_and(Retry::is_lasting));
+        if is_retry && works.iter().all(is_condition) {
+            let others = self.failed.keys().filter(|work| is_condition(work)).skip(1).take(PAUSES_AT_MOST);
+            self.conditions_paused_until = now + others.map(|_| PAUSE_PER_CONDITION).sum::<Duration>();
+        }
+        let is_told_to_wait = failure.retry_after.is_some() || failure.is_throttled;
+        if works.iter().any(is_condition) && !is_told_to_wait {
+            self.failed_condition_writes = self.failed_condition_writes.saturating_add(1);
+        }
         for work in works {
             let retry = self.failed.entry(work.clone()).or_default();
+            retry.has_failed_alone |= !is_shared;
             let is_refused_hold = retry.is_hold && retry.refusal.is_some();
             let longest = if is_refused_hold { LONGEST_DELAY_OF_A_REFUSED_HOLD } else { LONGEST_DELAY };
             let delay = (FIRST_DELAY * (1 << retry.attempts.min(8))).min(longest).mul_f64(jitter);
             // The same figure goes to every agent, so it needs jitter too.
             let asked = failure.retry_after.map(|asked| asked.min(LONGEST_RETRY_AFTER) + delay / 4);
-            retry.at = now + delay.max(asked.unwrap_or_default());
+
             retry.attempts = retry.attempts.saturating_add(1);
             let counts = (asked.is_none() && !failure.is_throttled)
                 || retry.attempts.is_multiple_of(THROTTLES_PER_FAULT);
             retry.faults = retry.faults.saturating_add(counts.into());
-            if retry.faults >= LASTING
-                && matches!(failure.kind, FailureKind::Refused | FailureKind::Forbidden)
-            {
+            // One of several is at fault, so they are tried in smaller parts at once, from their place in line. Only
+            // conditions wait before that begins: a hold must not, or a new boot would be recorded without it.
+            let is_split =
+                is_shared && !is_told_to_wait && (is_retry || (retry.is_lasting() && !is_condition(&work)));
+            if !is_split {
+                retry.at = now + delay.max(asked.unwrap_or_default());
+            }
+            if retry.is_lasting() && matches!(failure.kind, FailureKind::Refused | FailureKind::Forbidden) {
                 retry.refusal.get_or_insert_with(|| failure.message.clone());
             }
             latest = latest.max(retry.at);
@@ -82,7 +123,7 @@ impl Retries {
     }
 
     pub fn succeed(&mut self, work: &Work) {
-        self.forget(|failed| failed == work);
+        self.reports.extend(self.failed.remove_entry(work).map(|(work, _)| Report::Recovered(work)));
     }
 
     pub fn forget(&mut self, is_over: impl Fn(&Work) -> bool) {
@@ -102,22 +143,28 @@ impl Retries {
     /// A write has landed. One that only records a wait says nothing about the hold that failed.
     pub fn written(&mut self, target: &Target, lacks_taint: bool) {
         let written = Work::Write(target.clone());
-        self.forget_if(|work, retry| *work == written && !(retry.is_hold && lacks_taint));
+        if is_condition(&written) {
+            self.failed_condition_writes = 0;
+        }
+        if self.failed.get(&written).is_some_and(|retry| !(retry.is_hold && lacks_taint)) {
+            self.succeed(&written);
+        }
     }
 
     /// Forgets the failed writes that are no longer wanted. Returns whether there were any.
     pub fn review(&mut self, plan: &Plan, node: &NodeView, now: Duration) -> bool {
         let before = self.failed.len();
-        let intents = |target: &Target| {
-            let sharers =
-                plan.judgements.iter().filter(|j| !j.tainted && Target::of(j.rule, node) == *target);
-            Vec::from_iter(sharers.map(|judgement| judgement.intent))
-        };
+        let mut intents: BTreeMap<Target, Vec<Intent>> = BTreeMap::new();
+        for judgement in plan.judgements.iter().filter(|judgement| before > 0 && !judgement.tainted) {
+            intents.entry(Target::of(judgement.rule, node)).or_default().push(judgement.intent);
+        }
         self.forget_if(|work, retry| match work {
-            Work::Write(target) if retry.is_hold => !intents(target).iter().any(|intent| match intent {
-                Intent::Waiting(Wait::Budget | Wait::Settling) => now < retry.at + KEEP_FAILED_HOLD,
-                _ => matches!(intent, Intent::Hold | Intent::NeedsSlot),
-            }),
+            Work::Write(target) if retry.is_hold => {
+                !intents.get(target).into_iter().flatten().any(|intent| match intent {
+                    Intent::Waiting(Wait::Budget | Wait::Settling) => now < retry.at + KEEP_FAILED_HOLD,
+                    _ => matches!(intent, Intent::Hold | Intent::NeedsSlot),
+                })
+            }
             Work::Write(target) => !plan.outstanding.contains(target),
             _ => false,
         });
@@ -126,6 +173,15 @@ impl Retries {
 
     pub fn has_failed(&self, work: &Work) -> bool {
         self.failed.contains_key(work)
+    }
+
+    pub fn has_failed_alone(&self, target: &Target) -> bool {
+        self.failed.get(&Work::Write(target.clone())).is_some_and(|retry| retry.has_failed_alone)
+    }
+
+    /// Whether several writes of conditions have failed in a row, while every read and the watch have worked.
+    pub fn conditions_keep_failing(&self) -> bool {
+        self.failed_condition_writes > 1
     }
 
     pub fn is_due(&self, work: &Work, now: Duration) -> bool {
@@ -144,12 +200,13 @@ impl Retries {
     /// The API server was away, which explains every failure so far.
     pub fn blame_the_server(&mut self) {
         self.failed.values_mut().for_each(|retry| retry.faults = 0);
+        self.failed_condition_writes = 0;
     }
 
     pub fn backoffs(&self) -> impl Iterator<Item = (Target, WriteBackoff)> {
         self.failed.iter().filter_map(|(work, retry)| match work {
             Work::Write(target) => {
-                Some((target.clone(), WriteBackoff { until: retry.at, is_lasting: retry.faults >= LASTING }))
+                Some((target.clone(), WriteBackoff { until: retry.at, is_lasting: retry.is_lasting() }))
             }
             _ => None,
         })
@@ -163,7 +220,11 @@ impl Retries {
 
     pub fn deadlines(&self) -> impl Iterator<Item = Duration> {
         let holds = self.failed.values().filter(|retry| retry.is_hold);
-        self.failed.values().map(|retry| retry.at).chain(holds.map(|retry| retry.at + KEEP_FAILED_HOLD))
+        self.failed
+            .values()
+            .map(|retry| retry.at)
+            .chain(holds.map(|retry| retry.at + KEEP_FAILED_HOLD))
+            .chain([self.conditions_paused_until])
     }
 }
 
@@ -211,7 +272,9 @@ mod tests {
     fn only_the_third_refusal_in_a_row_is_put_down_to_the_write() {
         let mut retries = Retries::new(1);
         let refuse = |retries: &mut Retries, words| {
-            retries.fail([WORK, Work::ReadNode], &Failure::new(FailureKind::Refused, words), Duration::ZERO);
+            for work in [WORK, Work::ReadNode] {
+                retries.fail([work], &Failure::new(FailureKind::Refused, words), Duration::ZERO);
+            }
             let refusals = Vec::from_iter(retries.refusals().map(|(_, words)| words.to_owned()));
             (retries.backoffs().all(|(_, backoff)| backoff.is_lasting), refusals)
         };

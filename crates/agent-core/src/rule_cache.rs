@@ -3,7 +3,10 @@
 //! Every status write reaches every agent. Watching metadata, and fetching a rule only when its spec has
 //! moved, keeps that cheap.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use rules::client::{Event, Failure, FailureKind, Mirror};
 use rules::{NodeView, Rule};
@@ -32,6 +35,8 @@ pub struct RuleCache {
     /// By name.
     rules: Vec<Rule>,
     in_flight: BTreeSet<RuleQuery>,
+    /// The live reads that have yet to be started.
+    queued: VecDeque<RuleQuery>,
     /// UIDs and names of the rules that the watch has seen deleted.
     deleted: BTreeSet<String>,
     /// The ids that a live read has shown to be gone.
@@ -112,10 +117,10 @@ impl RuleCache {
             }
             _ => None,
         });
-        self.start(wanted.collect(), retries, now)
+        start(wanted, &mut self.in_flight, retries, now)
     }
 
-    /// The live reads to start now. Forgets what `node` no longer has to answer for.
+    /// The live reads to start now. Forgets the rules that `node` no longer mentions.
     pub fn look_ups(
         &mut self,
         wanted: Vec<RuleQuery>,
@@ -123,22 +128,18 @@ impl RuleCache {
         retries: &mut Retries,
         now: Duration,
     ) -> Vec<RuleQuery> {
-        let is_mentioned =
-            |id: &String| node.annotations.ledger.mentions().any(|(mentioned, _)| mentioned == id);
-        self.gone.retain(is_mentioned);
-        self.deleted.retain(is_mentioned);
-        let is_wanted = |name: &str| wanted.iter().any(|query| query.name() == name);
-        retries.forget(|work| matches!(work, Work::ReadRule(name) if !is_wanted(name)));
-        self.start(wanted, retries, now)
+        let mentioned = BTreeSet::from_iter(node.annotations.ledger.mentions().map(|(id, _)| id));
+        self.gone.retain(|id| mentioned.contains(id));
+        self.deleted.retain(|id| mentioned.contains(id));
+        let names = BTreeSet::from_iter(wanted.iter().map(RuleQuery::name));
+        retries.forget(|work| matches!(work, Work::ReadRule(name) if !names.contains(name.as_str())));
+        self.queued = wanted.into();
+        self.next_look_ups(retries, now)
     }
 
-    fn start(&mut self, mut wanted: Vec<RuleQuery>, retries: &Retries, now: Duration) -> Vec<RuleQuery> {
-        wanted.retain(|query| {
-            self.in_flight.len() < QUERIES_AT_ONCE
-                && retries.is_due(&query.work(), now)
-                && self.in_flight.insert(query.clone())
-        });
-        wanted
+    /// More of the live reads that were last wanted, as earlier ones are answered.
+    pub fn next_look_ups(&mut self, retries: &Retries, now: Duration) -> Vec<RuleQuery> {
+        start(std::iter::from_fn(|| self.queued.pop_front()), &mut self.in_flight, retries, now)
     }
 
     pub fn take_reply(
@@ -170,13 +171,19 @@ impl RuleCache {
         let asked = Fetch::Wanted(revision);
         let Some(entry) = self.mirror.items.get_mut(name).filter(|entry| entry.spec == asked) else { return };
         entry.spec = Fetch::FoundGone;
-        if let Some(rule) = found.filter(|rule| rule.uid == entry.listing.uid) {
+        if let Some(mut rule) = found.filter(|rule| rule.uid == entry.listing.uid) {
             entry.spec = Fetch::Done;
-            self.rules.retain(|known| known.name != name);
-            self.rules.push(rule);
-            self.rules.sort_by(|one, other| one.name.cmp(&other.name));
+            rule.terminating = entry.listing.terminating;
+            match self.position(name) {
+                Ok(known) => self.rules[known] = rule,
+                Err(place) => self.rules.insert(place, rule),
+            }
         }
-        self.align();
+        self.has_been_current |= self.is_current();
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.rules.binary_search_by(|rule| rule.name.as_str().cmp(name))
     }
 
     fn take_looked_up(&mut self, id: String, found: Result<Option<Rule>, Failure>) -> Result<(), Failure> {
@@ -201,6 +208,20 @@ impl RuleCache {
         });
         self.has_been_current |= self.is_current();
     }
+}
+
+/// Takes from `wanted` as many as there is room for.
+fn start(
+    wanted: impl Iterator<Item = RuleQuery>,
+    in_flight: &mut BTreeSet<RuleQuery>,
+    retries: &Retries,
+    now: Duration,
+) -> Vec<RuleQuery> {
+    let room = QUERIES_AT_ONCE.saturating_sub(in_flight.len());
+    wanted
+        .filter(|query| retries.is_due(&query.work(), now) && in_flight.insert(query.clone()))
+        .take(room)
+        .collect()
 }
 
 impl RuleQuery {

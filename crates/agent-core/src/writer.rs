@@ -1,15 +1,19 @@
 //! Requests on the Node, one at a time: which write goes next, how it is guarded, and what came of it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use rules::{
     NodeView, Target,
     client::{Failure, FailureKind},
 };
 
-use crate::NodeWrite;
+use crate::{Change, NodeWrite, pace::Pace};
 
-/// How often a write may be passed over for more urgent ones.
+/// How often a write may be passed over for more urgent ones, not counting holds.
 const PATIENCE: u32 = 3;
 /// After this many conflicts in a row, writes are guarded only on what they depend on, for a while.
 const CONFLICTS_TO_NARROW: u32 = 3;
@@ -27,6 +31,12 @@ pub struct Sent {
     pub is_stale: bool,
 }
 
+impl Sent {
+    pub fn writes_conditions(&self) -> bool {
+        self.write.as_ref().is_some_and(|write| matches!(write.change, Change::Conditions(_)))
+    }
+}
+
 #[derive(Default)]
 pub struct Writer {
     pub in_flight: Option<Sent>,
@@ -34,6 +44,11 @@ pub struct Writer {
     pub unconfirmed: Option<Sent>,
     /// The server has asked for no request until then.
     pub paused_until: Duration,
+    pub pace: Pace,
+    /// How many of the targets that keep failing to try in one write.
+    pub retry_size: usize,
+    /// What that becomes if the write in flight lands.
+    next_retry_size: Option<usize>,
     passed_over: BTreeMap<Target, u32>,
     conflicts: u32,
     last_conflict: Option<String>,
@@ -49,16 +64,35 @@ pub enum Conflict {
 }
 
 impl Writer {
-    /// The most urgent write, unless another has waited too long.
-    pub fn choose<'a>(&self, writes: &'a [NodeWrite]) -> Option<&'a NodeWrite> {
+    /// A write that `goes_first`; or else the most urgent that `may_go`, unless another has waited too long.
+    pub fn choose<'a>(
+        &self,
+        writes: &'a [NodeWrite],
+        goes_first: impl Fn(&NodeWrite) -> bool,
+        may_go: impl Fn(&NodeWrite) -> bool,
+    ) -> Option<&'a NodeWrite> {
         let waited = |write: &NodeWrite| write.targets.iter().filter_map(|t| self.passed_over.get(t)).max();
-        let overdue = writes.iter().filter(|write| waited(write) >= Some(&PATIENCE));
-        overdue.max_by_key(|write| waited(write)).or(writes.first())
+        let mut allowed = writes.iter().filter(|write| may_go(write));
+        let overdue = allowed.clone().filter(|write| waited(write) >= Some(&PATIENCE));
+        let overdue = overdue.max_by_key(|write| waited(write));
+        writes.iter().find(|write| goes_first(write)).or(overdue).or(allowed.next())
+    }
+
+    /// Notes that a write is sent, and for a retry how many targets it has. Most of those may have failed only
+    /// because they shared a write with one that is refused, so each retry that lands doubles the size of the next.
+    pub fn note_sent(&mut self, retried: Option<usize>) {
+        // Only a hold is sent during a pause. If the server is still busy, it will say so again.
+        self.paused_until = Duration::ZERO;
+        self.next_retry_size = retried.map(|targets| targets * 2);
+        if retried.is_some() {
+            self.retry_size = 1;
+        }
     }
 
     /// Notes that `chosen` goes before the other `writes`.
     pub fn pass_over(&mut self, writes: &[NodeWrite], chosen: &NodeWrite) {
-        let others = writes.iter().flat_map(|write| &write.targets).filter(|t| !chosen.targets.contains(t));
+        let chosen = BTreeSet::from_iter(&chosen.targets);
+        let others = writes.iter().flat_map(|write| &write.targets).filter(|t| !chosen.contains(t));
         let count =
             |target: &Target| (target.clone(), self.passed_over.get(target).map_or(1, |count| count + 1));
         self.passed_over = others.map(count).collect();
@@ -70,6 +104,7 @@ impl Writer {
 
     pub fn landed(&mut self) {
         self.conflicts = 0;
+        self.retry_size = self.next_retry_size.take().unwrap_or(self.retry_size);
     }
 
     /// What to make of `failure`, if it says that the Node is no longer `before`.
@@ -127,11 +162,11 @@ mod tests {
                 decisions: vec![],
                 completes: vec![],
             };
-            NodeWrite { targets: vec![Target::Condition(name.into())], change: crate::Change::Taints(empty) }
+            NodeWrite { targets: vec![Target::Condition(name.into())], change: Change::Taints(empty) }
         };
         let (mut writer, writes) = (Writer::default(), [write("urgent"), write("patient")]);
         let is_urgent = [(); 8].map(|()| {
-            let chosen = writer.choose(&writes).unwrap();
+            let chosen = writer.choose(&writes, |_| false, |_| true).unwrap();
             writer.pass_over(&writes, chosen);
             *chosen == writes[0]
         });

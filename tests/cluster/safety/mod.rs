@@ -18,6 +18,7 @@ mod output;
 mod protobuf;
 mod proxy;
 mod rule_fields;
+mod scale;
 mod shim_writes;
 mod shims;
 mod starvation;
@@ -64,8 +65,13 @@ impl Scene {
 
     /// Has an admission policy demand `expression` of the scene's node, which the patch `offence` would break.
     pub async fn refuse(&self, expression: &str, offence: Value) {
+        self.refuse_on("", expression, offence).await;
+    }
+
+    /// The same for a subresource, such as `/status`.
+    async fn refuse_on(&self, subresource: &str, expression: &str, offence: Value) {
         let name = &self.name;
-        let nodes = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": [name]});
+        let nodes = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [format!("nodes{subresource}")], "resourceNames": [name]});
         let policy = json!({
             "matchConstraints": {"resourceRules": [nodes]},
             "validations": [{"expression": expression, "message": "not on my watch"}],
@@ -75,7 +81,7 @@ impl Scene {
             let path = format!("/apis/admissionregistration.k8s.io/v1/validatingadmission{kind}");
             self.rest().post(&path, &json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
         }
-        let path = format!("/api/v1/nodes/{name}?dryRun=All");
+        let path = format!("/api/v1/nodes/{name}{subresource}?dryRun=All");
         let look = async || self.rest().merge_patch(&path, &offence).await.is_err();
         eventually_eq("the policy to refuse", look, true).await;
     }

@@ -3,7 +3,10 @@
 //! The count is in the rule's status, which the watch does not carry. So it is read only when it matters: before
 //! each try for a slot, and now and then while the rule waits for one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rules::{Rule, client::Failure};
 
@@ -38,15 +41,17 @@ impl Counts {
     ) -> Vec<RuleQuery> {
         let goes_by_count = |rule: &&Rule| rule.has_percentage() && plan.awaits_slot(&rule.uid);
         let awaiting: Vec<&Rule> = rules.rules().iter().filter(goes_by_count).collect();
-        let is_awaiting = |name: &str| awaiting.iter().any(|rule| rule.name == name);
+        let names = BTreeSet::from_iter(awaiting.iter().map(|rule| rule.name.as_str()));
+        let is_awaiting = |name: &str| names.contains(name);
         self.0.retain(|name, count| count.is_in_flight || is_awaiting(name));
         retries.forget(|work| matches!(work, Work::CountNodes(name) if !is_awaiting(name)));
 
         let mut queries = Vec::new();
+        let mut wanted = BTreeSet::from_iter(plan.slots_wanted.iter().map(|(uid, _)| *uid));
         for Rule { name, uid, .. } in awaiting {
             let Some(revision) = rules.revision(name) else { continue };
             let count = self.0.entry(name.clone()).or_default();
-            let is_trying = plan.slots_wanted.iter().any(|(wanted, _)| wanted == uid);
+            let is_trying = wanted.contains(uid.as_str());
             count.is_for_this_try &= is_trying;
             let is_wanted = if is_trying { !count.is_for_this_try } else { count.next_at <= now };
             let is_outdated = count.revision.as_deref() != Some(revision) && !count.is_in_flight;
@@ -54,8 +59,11 @@ impl Counts {
                 (count.revision, count.is_in_flight) = (Some(revision.to_owned()), true);
                 queries.push(RuleQuery::Count { name: name.clone(), resource_version: revision.to_owned() });
             }
-            plan.slots_wanted.retain(|(wanted, _)| wanted != uid || !count.is_in_flight);
+            if count.is_in_flight {
+                wanted.remove(uid.as_str());
+            }
         }
+        plan.slots_wanted.retain(|(uid, _)| wanted.contains(uid));
         queries
     }
 

@@ -7,7 +7,10 @@ mod counts;
 mod owned;
 mod waiting;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use rules::{
     AgentState, NodeView, Rule,
@@ -36,6 +39,9 @@ pub struct Budget {
     reply_is_stale: bool,
     /// The answer to the last list, until it is acted on.
     listed: Option<Vec<Lease>>,
+    /// The requests that the last plan called for and that have yet to be sent.
+    creates: VecDeque<Create>,
+    deletes: VecDeque<Slot>,
     /// Why the Leases cannot be listed or a slot freed, and when that is tried again.
     last_failure: Option<(Failure, Duration)>,
     /// When to ask which slots this node has.
@@ -56,6 +62,18 @@ struct Barrier {
     heartbeat_is_sent: bool,
 }
 
+struct Create {
+    /// A rule's UID, or the id of its escalations' slots.
+    id: String,
+    /// How many slots the rule had when `index` was picked.
+    limit: u32,
+    index: u32,
+}
+
+fn is_free_due(slot: &Slot, retries: &Retries, now: Duration) -> bool {
+    retries.is_due(&Work::FreeSlot(slot.rule_uid.clone()), now)
+}
+
 impl Budget {
     pub fn new(node_name: String, now: Duration) -> Self {
         Self {
@@ -66,6 +84,8 @@ impl Budget {
             in_flight: None,
             reply_is_stale: false,
             listed: None,
+            creates: VecDeque::new(),
+            deletes: VecDeque::new(),
             last_failure: None,
             // The last process may have left a slot, or a create that has yet to land.
             audits: [now, now + LATEST_LANDING].into(),
@@ -82,13 +102,17 @@ impl Budget {
 
     /// Whether a slot could be taken or freed on what is known now, so that a freeze must not go unnoticed.
     pub fn is_busy(&self) -> bool {
-        self.in_flight.is_some() || self.listed.is_some() || self.owned.iter().next().is_some()
+        self.in_flight.is_some()
+            || self.listed.is_some()
+            || !self.creates.is_empty()
+            || self.owned.iter().next().is_some()
     }
 
     /// The agent has lost sight of the cluster, in which anything may have happened to the Leases and the Node.
     pub fn doubt(&mut self, now: Duration) {
         self.owned.unconfirm(|_| true);
         (self.listed, self.reply_is_stale) = (None, true);
+        self.creates.clear();
         self.audit_from(now);
         self.raise_barrier(now);
     }
@@ -227,15 +251,32 @@ impl Budget {
         // An earlier Node of this name was escalated and replaced. That counts until the shim says otherwise.
         self.owned.retain(|slot| !slot.is_for_escalation() || slot.node_uid == node.uid);
         self.owned.unconfirm(|slot| !plan.is_about_to_use(&slot.rule_uid) || !plan.needs(slot));
+        let wanted = BTreeMap::from_iter(plan.slots_wanted.iter().copied());
+        self.creates.retain(|create| wanted.get(create.id.as_str()) == Some(&create.limit));
+        self.deletes = self.useless(plan, &wanted, node, retries, now);
         let (mut request, mut replan) = (None, false);
         if self.in_flight.is_none() {
-            let (free, is_held_up) = self.free(plan, node, retries, now);
-            let (take, is_refused) = self.take(plan, node, retries, free.is_none(), now);
-            (request, replan) =
-                (free.or(take).or_else(|| self.audit(retries, now)), is_held_up || is_refused);
-            (self.in_flight, self.reply_is_stale, self.listed) = (request.clone(), false, None);
-            if matches!(request, Some(Request::ListSlots)) {
+            if let Some(barrier) = &mut self.barrier {
+                let is_holding_up = !self.deletes.is_empty();
+                replan = std::mem::replace(&mut barrier.is_holding_up, is_holding_up) != is_holding_up;
+            }
+            // Holds go first, unless a rule must free a slot before it can take one.
+            let is_in_the_way = |slot: &Slot| plan.awaits_slot(&slot.rule_uid);
+            let mut must_list = false;
+            if self.barrier.is_none() && self.deletes.front().is_some_and(is_in_the_way) {
+                self.creates.clear();
+            } else if self.creates.is_empty() {
+                let is_refused;
+                (must_list, is_refused) = self.queue_creates(plan, node, retries, now);
+                replan |= is_refused;
+            }
+            self.listed = None;
+            if !must_list {
+                request = self.next_queued(node, retries, now);
+            }
+            if must_list || (request.is_none() && self.is_audit_due(retries, now)) {
                 self.audits.retain(|at| *at > now);
+                request = self.send(Request::ListSlots);
             }
         }
         let waits = |id: &str| plan.awaits_slot(id);
@@ -248,40 +289,63 @@ impl Budget {
         (request, replan)
     }
 
-    /// A slot to delete, and whether one has just been found to wait for a heartbeat.
-    fn free(
-        &mut self,
+    /// The next of the creates and deletes that the last plan called for, unless a request is open.
+    pub fn next_queued(&mut self, node: &NodeView, retries: &Retries, now: Duration) -> Option<Request> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        if let Some(Create { id, index, .. }) = self.creates.pop_front() {
+            self.owned.ask_for(&id, index);
+            return self.send(Request::CreateSlot { rule_uid: id, index, node_uid: node.uid.clone() });
+        }
+        // The first may be the one whose deletion has just been answered.
+        let is_open = |slot: &Slot| self.owned.trust(slot).is_some() && is_free_due(slot, retries, now);
+        let slot = std::iter::from_fn(|| self.deletes.pop_front())
+            .find(is_open)
+            .filter(|_| self.barrier.is_none())?;
+        self.owned.set(slot.clone(), Trust::Doomed);
+        self.send(Request::DeleteSlot(slot))
+    }
+
+    fn send(&mut self, request: Request) -> Option<Request> {
+        (self.in_flight, self.reply_is_stale) = (Some(request), false);
+        self.in_flight.clone()
+    }
+
+    /// The slots to delete, beginning with those of rules that wait for another.
+    fn useless(
+        &self,
         plan: &Plan,
+        wanted: &BTreeMap<&str, u32>,
         node: &NodeView,
         retries: &Retries,
         now: Duration,
-    ) -> (Option<Request>, bool) {
+    ) -> VecDeque<Slot> {
         let is_useless = |&(slot, trust): &(&Slot, Trust)| {
-            let is_wanted = plan.slots_wanted.iter().any(|(uid, _)| *uid == slot.rule_uid);
             // Until then, the last process's deletion of the other one could still land.
-            let is_spare = self.owned.best(&slot.rule_uid, &node.uid).is_some_and(|(best, _)| best != slot)
-                && now >= self.started_at + LATEST_LANDING;
-            !plan.needs(slot) || is_spare || (is_wanted && trust < Trust::Created)
+            let is_spare = now >= self.started_at + LATEST_LANDING
+                && self.owned.best(&slot.rule_uid, &node.uid).is_some_and(|(best, _)| best != slot);
+            !plan.needs(slot)
+                || is_spare
+                || (wanted.contains_key(slot.rule_uid.as_str()) && trust < Trust::Created)
         };
-        let is_due = |slot: &&Slot| retries.is_due(&Work::FreeSlot(slot.rule_uid.clone()), now);
-        let slot = self.owned.iter().filter(is_useless).map(|(slot, _)| slot).find(is_due).cloned();
-        if let Some(barrier) = &mut self.barrier {
-            return (None, std::mem::replace(&mut barrier.is_holding_up, slot.is_some()) != slot.is_some());
-        }
-        (slot.inspect(|slot| self.owned.set(slot.clone(), Trust::Doomed)).map(Request::DeleteSlot), false)
+        let useless = self.owned.iter().filter(is_useless).map(|(slot, _)| slot);
+        let mut slots = Vec::from_iter(useless.filter(|slot| is_free_due(slot, retries, now)).cloned());
+        slots.sort_by_key(|slot| !plan.awaits_slot(&slot.rule_uid));
+        slots.into()
     }
 
-    /// The next step towards a slot, if `may_ask`, and whether a rule has just been refused one.
-    fn take(
+    /// Picks a free slot for each rule that wants one, all from one list of the Leases. Returns whether that list
+    /// has yet to be read, and whether a rule has just been refused.
+    fn queue_creates(
         &mut self,
         plan: &Plan,
         node: &NodeView,
         retries: &mut Retries,
-        may_ask: bool,
         now: Duration,
-    ) -> (Option<Request>, bool) {
+    ) -> (bool, bool) {
         let mut is_refused = false;
-        for &(uid, max_held) in plan.slots_wanted.iter().filter(|_| may_ask) {
+        for &(uid, max_held) in &plan.slots_wanted {
             let must_free = self.owned.best(uid, &node.uid).is_some_and(|(_, trust)| trust < Trust::Created);
             let next = if must_free { Work::FreeSlot(uid.to_owned()) } else { Work::ListSlots };
             match (&self.last_failure, &self.listed) {
@@ -293,26 +357,25 @@ impl Budget {
                     );
                 }
                 _ if must_free => continue,
-                (_, None) => return (Some(Request::ListSlots), is_refused),
+                (_, None) => return (true, is_refused),
                 (_, Some(leases)) => {
                     let open: Vec<u32> = waiting::open(leases.iter(), uid, max_held).collect();
                     if let Some(index) = retries.rng.choice(open) {
-                        self.owned.ask_for(uid, index);
-                        let (rule_uid, node_uid) = (uid.to_owned(), node.uid.clone());
-                        return (Some(Request::CreateSlot { rule_uid, index, node_uid }), is_refused);
+                        self.creates.push_back(Create { id: uid.to_owned(), limit: max_held, index });
+                        continue;
                     }
                     self.waiting.refuse_as_full(uid);
                 }
             }
             is_refused = true;
         }
-        (None, is_refused)
+        (false, is_refused)
     }
 
-    fn audit(&self, retries: &Retries, now: Duration) -> Option<Request> {
+    fn is_audit_due(&self, retries: &Retries, now: Duration) -> bool {
         let is_due =
             self.audits.first().is_some_and(|at| *at <= now) && retries.is_due(&Work::ListSlots, now);
-        (is_due && (self.may_have_slots || !self.has_asked)).then_some(Request::ListSlots)
+        is_due && (self.may_have_slots || !self.has_asked)
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Duration> {

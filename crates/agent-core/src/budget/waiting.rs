@@ -64,12 +64,10 @@ impl Waiting {
     pub fn refresh(&mut self, rules: &[Rule], state: &mut AgentState, rng: &mut Rng, now: Duration) {
         state.refused.clear();
         state.slot_faults.clear();
+        let with_room = self.with_room(rules);
         for (uid, refusal) in self.refusals.iter_mut().filter(|(_, refusal)| !refusal.is_lifted) {
             if refusal.fault.is_none() {
-                let watch = self.watch.as_ref().filter(|watch| watch.is_current());
-                let has_room = watch
-                    .zip(slots::limit(rules, uid))
-                    .is_some_and(|(watch, most)| open(watch.items.values(), uid, most).next().is_some());
+                let has_room = with_room.contains(uid.as_str());
                 refusal.retry_at =
                     has_room.then(|| refusal.retry_at.unwrap_or_else(|| now + SPREAD.mul_f64(rng.f64())));
             }
@@ -79,6 +77,22 @@ impl Waiting {
                 state.slot_faults.extend(refusal.fault.as_ref().map(|fault| (uid.clone(), explain(fault))));
             }
         }
+    }
+
+    /// The ids under which the watch shows a free slot.
+    fn with_room<'a>(&self, rules: &'a [Rule]) -> BTreeSet<&'a str> {
+        let Some(watch) = self.watch.as_ref().filter(|watch| watch.is_current()) else {
+            return BTreeSet::new();
+        };
+        let mut taken: BTreeMap<&str, u32> = BTreeMap::new();
+        watch.items.values().for_each(|lease| *taken.entry(&lease.slot.rule_uid).or_default() += 1);
+        let with_room = |rule: &'a Rule| {
+            let has_room = |id: &&str| {
+                slots::limit(std::slice::from_ref(rule), id) > Some(taken.get(id).copied().unwrap_or(0))
+            };
+            [rule.uid.as_str(), rule.escalation_slots()].map(|id| Some(id).filter(has_room))
+        };
+        rules.iter().flat_map(with_room).flatten().collect()
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Duration> {

@@ -1,6 +1,6 @@
 //! From what the core knows to the requests that it makes.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rules::{AGENT_READY, HELD_TOO_LONG, Moment, NodeView, Target, judge};
 
@@ -21,16 +21,30 @@ impl Core {
         let fetches = self.rules.fetches(&mut self.retries, now.uptime);
         self.requests.extend(fetches.into_iter().map(Request::ReadRule));
 
-        let is_free = self.writer.in_flight.is_none() && self.node.is_watched();
+        // A write of conditions may be slow and moves no taint, so the slots for a hold are taken meanwhile.
+        let sent = self.writer.in_flight.as_ref();
+        let can_plan = sent.is_none_or(Sent::writes_conditions) && self.node.is_watched();
+        let (is_writing, is_enforcing) = (sent.is_some(), self.role() == Role::Enforcing);
+        let has_budgets = || self.rules.rules().iter().any(|rule| rule.max_held().is_some());
         let mut wake_in = None;
-        match self.node.get().filter(|_| is_free).cloned() {
+        match self.node.get().filter(|_| can_plan).cloned() {
+            Some(_) if is_writing && (self.node.is_doubtful || !is_enforcing || !has_budgets()) => {}
             Some(node) if self.node.is_doubtful => self.read(node, now.uptime),
             Some(_) if !self.rules.has_been_current() => {}
             // No taint can move meanwhile, and a failure must not be published before its hold.
             Some(_) if self.rules.is_fetching(&self.retries) => {}
             Some(_) if self.config.start_error.is_some() && self.has_closed_the_gate() => {}
-            Some(node) if self.role() == Role::Enforcing => wake_in = self.enforce(&node, now),
-            Some(node) => wake_in = self.look_on(&node, now),
+            Some(node) if now.uptime < self.writer.pace.next_at => {
+                if is_enforcing && self.state.rules_are_current {
+                    self.carry_on(&node, now.uptime);
+                }
+                wake_in = Some(self.writer.pace.next_at - now.uptime);
+            }
+            Some(node) => {
+                let size = self.rules.rules().len().max(node.annotations.ledger.mentions().count());
+                self.writer.pace.note_plan(size, now.uptime);
+                wake_in = if is_enforcing { self.enforce(&node, now) } else { self.look_on(&node, now) };
+            }
             None => {}
         }
 
@@ -46,7 +60,9 @@ impl Core {
 
     /// Brings [`rules::AgentState`] up to date with everything else that the core knows.
     fn refresh_state(&mut self, now: Moment) {
-        let (state, node, rules) = (&mut self.state, self.node.get(), self.rules.rules());
+        let (state, node) = (&mut self.state, self.node.get());
+        // Nothing is decided until every rule has been read, so they are not judged again as each arrives.
+        let rules = if self.rules.has_been_current() { self.rules.rules() } else { &[] };
         if let Some(node) = node.filter(|_| self.config.start_error.is_some()) {
             // No probe runs, so each of the last boot's is one that never answers.
             let probed = node
@@ -62,6 +78,12 @@ impl Core {
         state.gone.clone_from(&self.rules.gone);
         state.backoffs = self.retries.backoffs().collect();
         self.budget.refresh(rules, state, &mut self.retries, now.uptime);
+        // Conditions that time out again and again must not each pass for an outage, and put holds off for ever.
+        if self.writer.unconfirmed.as_ref().is_some_and(Sent::writes_conditions)
+            && self.retries.conditions_keep_failing()
+        {
+            self.contact.excuse();
+        }
         if self.node.is_certain() {
             let settling =
                 self.contact.regain(node.map(AsRef::as_ref), self.config.settle, state, now.uptime);
@@ -83,6 +105,9 @@ impl Core {
                 self.competitors.observe(node, rules, state);
             }
             self.competitors.pause(node, rules, state, now.uptime);
+        }
+        if state.backoffs.is_empty() {
+            self.writer.retry_size = 1;
         }
     }
 
@@ -119,7 +144,7 @@ impl Core {
 
     /// Starts whatever can be started. Returns when time alone may change that.
     fn enforce(&mut self, node: &Arc<NodeView>, now: Moment) -> Option<Duration> {
-        let mut plan = plan(node, self.rules.rules(), &self.state, now);
+        let mut plan = plan(node, self.rules.rules(), &self.state, self.writer.retry_size, now);
         let (wake_in, is_complete) = (plan.wake_in, self.state.rules_are_current);
         if is_complete {
             let counts = self.counts.ask(&mut plan, &self.rules, &mut self.retries, now.uptime);
@@ -130,18 +155,27 @@ impl Core {
                 self.schedule.is_outdated = true;
                 return None;
             }
+        }
+        if self.writer.in_flight.is_some() {
+            return wake_in;
+        }
+        if is_complete {
             self.schedule.is_outdated |= self.retries.review(&plan, node, now.uptime);
             self.competitors.review(&plan);
             self.schedule.awaits_heartbeat = plan.judgements.iter().any(timers::awaits_heartbeat);
         }
 
-        let chosen = self.writer.choose(&plan.writes).filter(|_| now.uptime >= self.writer.paused_until);
-        let involved = plan.judgements.iter().filter(|judgement| {
-            chosen.is_some_and(|write| write.targets.contains(&Target::of(judgement.rule, node)))
-        });
+        let chosen = self.choose(&plan.writes, node, now.uptime);
+        let targets = BTreeSet::from_iter(chosen.iter().flat_map(|write| &write.targets));
+        let involved = plan
+            .judgements
+            .iter()
+            .filter(|j| !targets.is_empty() && targets.contains(&Target::of(j.rule, node)));
         let must_check = self.contact.check(involved, now.uptime);
+        let is_retry = chosen.is_some_and(|write| self.is_retry(write));
         let write = chosen.filter(|_| !must_check).map(|write| {
             self.writer.pass_over(&plan.writes, write);
+            self.writer.note_sent(is_retry.then_some(write.targets.len()));
             let guard = match self.writer.is_narrow(now.uptime) {
                 true => Guard::Only(Dependencies::of(write, &plan.judgements, node, &self.state)),
                 false => Guard::Revision,
@@ -171,6 +205,36 @@ impl Core {
         let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
         self.schedule.is_outdated |= self.state.verdicts.get(AGENT_READY) != Some(&Some(own));
         wake_in
+    }
+
+    /// Sends the next of the requests that the last plan called for, without making a new one.
+    fn carry_on(&mut self, node: &NodeView, now: Duration) {
+        self.requests.extend(self.budget.next_queued(node, &self.retries, now));
+        self.requests.extend(self.rules.next_look_ups(&self.retries, now).into_iter().map(Request::ReadRule));
+    }
+
+    /// Whether the write is for targets that keep failing.
+    fn is_retry(&self, write: &NodeWrite) -> bool {
+        write.targets.iter().all(|target| self.state.backoffs.get(target).is_some_and(|it| it.is_lasting))
+    }
+
+    /// A hold goes before all else, even while the server has asked another write to wait.
+    fn choose<'a>(&self, writes: &'a [NodeWrite], node: &NodeView, now: Duration) -> Option<&'a NodeWrite> {
+        let is_paused = now < self.writer.paused_until;
+        // Once a new boot is on record, its holds are subject to timers and budgets. So each is tried alone first.
+        let has_its_last_chance = |write: &NodeWrite| {
+            !is_paused
+                && node.predates(&self.state.boot)
+                && !write.targets.iter().all(|target| self.retries.has_failed_alone(target))
+        };
+        let goes_first =
+            |write: &NodeWrite| write.adds_taint() && (!self.is_retry(write) || has_its_last_chance(write));
+        let waits_its_turn = |write: &NodeWrite| {
+            matches!(write.change, Change::Conditions(_))
+                && now < self.retries.conditions_paused_until
+                && self.is_retry(write)
+        };
+        self.writer.choose(writes, goes_first, |write| !is_paused && !waits_its_turn(write))
     }
 
     /// Heartbeats may follow each other without a break, so conditions need only have been written once.

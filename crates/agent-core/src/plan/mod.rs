@@ -10,4 +10,5 @@ mod write;
 
 pub use conditions::ConditionWrite;
 pub use planner::{Plan, plan};
+pub(crate) use write::records_differ;
 pub use write::{Change, NodeWrite};

@@ -15,8 +15,12 @@ use rules::{
 use super::{
     conditions::Publication,
     last_taint,
-    write::{Change, NodeWrite},
+    write::{Change, NodeWrite, records_differ},
 };
+
+/// Among conditions that keep failing, the agent's own and those that a release waits for are tried as if they had
+/// been due this much longer.
+const HEAD_START: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
@@ -33,12 +37,14 @@ pub struct Plan<'a> {
     pub unknown_rules: Vec<(&'a String, &'a String)>,
     /// When time alone may change any of this.
     pub wake_in: Option<Duration>,
-    /// The Node's UID and the rules that have a use for a slot, if that is known.
-    slot_users: Option<(&'a str, Vec<&'a str>)>,
+    /// The Node's UID, and the ids of the slots that it has a use for. `None` while the rules are in doubt.
+    slot_users: Option<(&'a str, BTreeSet<&'a str>)>,
+    /// By rule UID: the intent of each rule whose taint is not on the Node.
+    untainted: BTreeMap<&'a str, Intent>,
     /// By the id of their slots.
     escalations: BTreeMap<&'a str, Escalation>,
     /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
-    escalated: Vec<&'a str>,
+    escalated: BTreeSet<&'a str>,
     /// An escalation that has ended may yet cost the node: it still shows, or a repair tool is at work.
     may_be_replaced: bool,
 }
@@ -47,9 +53,9 @@ impl Plan<'_> {
     /// Whether `slot` backs a hold, or one that is about to be made.
     pub fn needs(&self, slot: &Slot) -> bool {
         let users = self.slot_users.as_ref();
-        let is_used = |rules: &[&str]| {
-            let is_shown = |uid: &str| self.may_be_replaced || self.escalated.contains(&uid);
-            rules.contains(&slot.rule_uid.as_str())
+        let is_used = |rules: &BTreeSet<&str>| {
+            let is_shown = |uid: &str| self.may_be_replaced || self.escalated.contains(uid);
+            rules.contains(slot.rule_uid.as_str())
                 || slots::escalating_rule(&slot.rule_uid).is_some_and(is_shown)
         };
         users.is_none_or(|(node, rules)| slot.node_uid == *node && is_used(rules))
@@ -57,23 +63,24 @@ impl Plan<'_> {
 
     /// Whether a write is planned that rests on a slot with this id.
     pub fn is_about_to_use(&self, id: &str) -> bool {
-        self.judgement(id).is_some_and(|judgement| judgement.intent == Intent::Hold && !judgement.tainted)
-            || self.escalations.get(id) == Some(&Escalation::Due)
+        self.untainted.get(id) == Some(&Intent::Hold) || self.escalations.get(id) == Some(&Escalation::Due)
     }
 
     /// Whether a rule needs a slot with this id, or has been refused one.
     pub fn awaits_slot(&self, id: &str) -> bool {
-        self.judgement(id)
-            .is_some_and(|j| matches!(j.intent, Intent::NeedsSlot | Intent::Waiting(Wait::Budget)))
+        matches!(self.untainted.get(id), Some(Intent::NeedsSlot | Intent::Waiting(Wait::Budget)))
             || matches!(self.escalations.get(id), Some(Escalation::NeedsSlot | Escalation::Refused))
-    }
-
-    fn judgement(&self, uid: &str) -> Option<&Judgement<'_>> {
-        self.judgements.iter().find(|judgement| judgement.rule.uid == uid)
     }
 }
 
-pub fn plan<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, now: Moment) -> Plan<'a> {
+/// Of the taints that keep failing, and of such conditions, the first `retry_size` get a write of their own.
+pub fn plan<'a>(
+    node: &'a NodeView,
+    rules: &'a [Rule],
+    agent: &'a AgentState,
+    retry_size: usize,
+    now: Moment,
+) -> Plan<'a> {
     // Recording a new boot ends the reboot, and only the rules can say what it must hold first.
     if agent.stands_by(node) || (!agent.rules_are_current && node.predates(&agent.boot)) {
         return Plan::default();
@@ -83,6 +90,7 @@ pub fn plan<'a>(node: &'a NodeView, rules: &'a [Rule], agent: &'a AgentState, no
         rules,
         agent,
         now,
+        retry_size: retry_size.max(1),
         publication: Publication::of(node, rules, agent, now),
         groups: BTreeMap::new(),
         causes: BTreeMap::new(),
@@ -104,6 +112,7 @@ struct Planner<'a> {
     rules: &'a [Rule],
     agent: &'a AgentState,
     now: Moment,
+    retry_size: usize,
     publication: Publication<'a>,
     groups: BTreeMap<Target, Group<'a>>,
     /// By rule UID, as in [`rules::annotations::Pending::cause`].
@@ -123,6 +132,15 @@ struct Group<'a> {
 
 fn adds_taint(judgement: &Judgement) -> bool {
     matches!(judgement.intent, Intent::Hold | Intent::NeedsSlot) && !judgement.tainted
+}
+
+fn rests_on_conditions(judgement: &Judgement) -> bool {
+    matches!(judgement.intent, Intent::Release | Intent::Waiting(_))
+}
+
+/// The conditions that decided the judgement.
+fn deciding<'a>(judgement: &Judgement<'a>) -> impl Iterator<Item = &'a str> {
+    judgement.assessment.deciding().map(|finding| finding.requirement.condition.as_str())
 }
 
 impl<'a> Planner<'a> {
@@ -150,12 +168,8 @@ impl<'a> Planner<'a> {
                 self.causes.insert(&rule.uid, fault.clone());
             }
             // A release comes after the pass, so that a node never shows no taint and a failed condition.
-            let rests_on_conditions = matches!(judgement.intent, Intent::Release | Intent::Waiting(_));
-            let waits = rests_on_conditions
-                && judgement
-                    .assessment
-                    .deciding()
-                    .any(|f| self.publication.is_owed(&f.requirement.condition));
+            let waits = rests_on_conditions(&judgement)
+                && deciding(&judgement).any(|name| self.publication.is_owed(name));
             let group = self.groups.entry(Target::of(rule, node)).or_default();
             group.waits |= waits;
             group.judgements.push(judgement);
@@ -215,12 +229,12 @@ impl<'a> Planner<'a> {
     }
 
     fn plan_slots(&mut self) {
-        let (node, mut users, mut wanted) = (self.node, Vec::new(), Vec::new());
+        let (node, mut users, mut wanted) = (self.node, BTreeSet::new(), Vec::new());
         for (target, judgement) in self.judgements() {
             let (rule, is_due) = (judgement.rule, !self.is_paused(target));
             // Someone may have removed the annotation and left the taint.
             if (judgement.tainted && judgement.intent.wants_taint()) || (adds_taint(judgement) && is_due) {
-                users.push(rule.uid.as_str());
+                users.insert(rule.uid.as_str());
             }
             let max_held = rule.max_held();
             // Until this agent is on record, another on the same node may free the slot as idle.
@@ -251,7 +265,7 @@ impl<'a> Planner<'a> {
                 self.plan.escalations.insert(id, escalation);
             }
         }
-        self.plan.slot_users.iter_mut().for_each(|(_, all)| all.append(&mut users));
+        self.plan.slot_users.iter_mut().for_each(|(_, all)| all.extend(users.drain(..)));
         let ledger = &node.annotations.ledger;
         self.plan.escalated =
             ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
@@ -278,19 +292,36 @@ impl<'a> Planner<'a> {
         draft.finish()
     }
 
+    /// Those of `targets` for which there is something to write. One draft for all tells that: a draft copies
+    /// the Node's taints and records, so one for each would take quadratic time.
+    fn changed(&self, targets: &[&Target], in_order: bool) -> Vec<Target> {
+        let Some(write) = self.draft(targets.iter().copied(), in_order) else { return Vec::new() };
+        let decided = BTreeSet::from_iter(write.decisions.iter().map(|it| (&it.rule, &it.taint)));
+        let differs = |id: &str| records_differ(&self.node.annotations.ledger, &write.ledger, id);
+        let is_changed = |target: &Target| {
+            let is_decided = |name| matches!(target, Target::Taint(id) if decided.contains(&(name, id)));
+            self.groups.get(target).is_some_and(|Group { judgements, gone, .. }| {
+                let mut rules = judgements.iter().map(|judgement| judgement.rule);
+                rules.any(|rule| differs(&rule.uid) || differs(&rule.name) || is_decided(&rule.name))
+                    || gone.iter().any(|id| differs(id))
+            })
+        };
+        targets.iter().copied().filter(|target| is_changed(target)).cloned().collect()
+    }
+
     fn plan_taints(&mut self) {
-        let mut outstanding: BTreeSet<Target> =
-            self.judgements().filter(|(_, j)| adds_taint(j)).map(|(target, _)| target.clone()).collect();
-        let mut writes = Vec::new();
-        if self.draft(self.groups.keys(), false).is_some() {
-            let changed = self.groups.keys().filter(|target| self.draft([*target], false).is_some());
-            outstanding.extend(changed.cloned());
-            let ready = outstanding.iter().filter(|t| !self.is_paused(t) && self.draft([*t], true).is_some());
-            for targets in self.batches(ready.cloned()) {
-                let change = self.draft(&targets, true).map(Change::Taints);
-                writes.extend(change.map(|change| NodeWrite { targets, change }));
-            }
-        }
+        let mut outstanding = BTreeSet::from_iter(self.changed(&Vec::from_iter(self.groups.keys()), false));
+        let due = Vec::from_iter(outstanding.iter().filter(|target| !self.is_paused(target)));
+        let (well, failing) = self.split(self.changed(&due, true), |_| true);
+        let write = |targets: &[Target]| {
+            let change = Change::Taints(self.draft(targets, true)?);
+            Some(NodeWrite { targets: targets.to_vec(), change })
+        };
+        let retry = failing.chunks(self.retry_size).find_map(write);
+        let mut writes = Vec::from_iter(write(&well).into_iter().chain(retry));
+        outstanding
+            .extend(self.judgements().filter(|(_, j)| adds_taint(j)).map(|(target, _)| target.clone()));
+
         // A hold that keeps failing does not keep the boot off the record, so its marker must go without it.
         let voided: Vec<&Rule> = self
             .judgements()
@@ -307,12 +338,15 @@ impl<'a> Planner<'a> {
         (self.plan.outstanding, self.plan.writes) = (outstanding, writes);
     }
 
-    /// One write for all that is going well, and then one for each target that keeps failing, in turn.
-    fn batches(&self, targets: impl Iterator<Item = Target>) -> Vec<Vec<Target>> {
-        let (mut failing, well): (Vec<Target>, Vec<Target>) = targets.partition(|t| self.keeps_failing(t));
-        failing.sort_by_key(|target| self.agent.backoffs.get(target).map(|backoff| backoff.until));
-        let batches = [well].into_iter().chain(failing.into_iter().map(|target| vec![target]));
-        batches.filter(|batch| !batch.is_empty()).collect()
+    /// The targets that are going well, and those that keep failing, in the order in which to try them again.
+    fn split(&self, targets: Vec<Target>, is_urgent: impl Fn(&Target) -> bool) -> (Vec<Target>, Vec<Target>) {
+        let (mut failing, well): (Vec<Target>, Vec<Target>) =
+            targets.into_iter().partition(|t| self.keeps_failing(t));
+        failing.sort_by_cached_key(|target| {
+            let due = self.agent.backoffs.get(target).map_or(Duration::ZERO, |backoff| backoff.until);
+            if is_urgent(target) { due } else { due + HEAD_START }
+        });
+        (well, failing)
     }
 
     fn plan_conditions(&mut self) {
@@ -330,16 +364,28 @@ impl<'a> Planner<'a> {
         if self.node.predates(&self.agent.boot) && (has_marker || !holds.is_empty()) {
             return;
         }
-        let causes_a_hold = |name: &str| {
-            holds.iter().flat_map(|j| j.assessment.deciding()).any(|f| f.requirement.condition == name)
-        };
-        let open = self.publication.open.keys().filter(|name| !causes_a_hold(name)).map(|name| target(name));
-        for targets in self.batches(open.filter(|target| !self.is_paused(target))) {
+        let cause_a_hold = BTreeSet::from_iter(holds.into_iter().flat_map(deciding));
+        let open = self
+            .publication
+            .open
+            .keys()
+            .filter(|name| !cause_a_hold.contains(*name))
+            .map(|name| target(name));
+        let releases = self.judgements().filter(|(_, j)| j.tainted && rests_on_conditions(j));
+        let urgent =
+            BTreeSet::from_iter(releases.flat_map(|(_, j)| deciding(j)).chain([AGENT_READY]).map(target));
+        let (well, mut failing) =
+            self.split(open.filter(|it| !self.is_paused(it)).collect(), |it| urgent.contains(it));
+        failing.retain(|target| self.plan.outstanding.contains(target));
+        failing.truncate(self.retry_size);
+        for targets in [well, failing] {
             if targets.iter().any(|target| self.plan.outstanding.contains(target)) {
-                let names =
-                    self.publication.open.keys().copied().filter(|name| targets.contains(&target(name)));
-                let write = self.publication.write(&names.collect::<Vec<&str>>());
-                self.plan.writes.push(NodeWrite { targets, change: Change::Conditions(write) });
+                let names = Vec::from_iter(targets.iter().filter_map(|target| match target {
+                    Target::Condition(name) => Some(name.as_str()),
+                    _ => None,
+                }));
+                let change = Change::Conditions(self.publication.write(&names));
+                self.plan.writes.push(NodeWrite { targets, change });
             }
         }
     }
@@ -353,6 +399,11 @@ impl<'a> Planner<'a> {
             escalations.filter_map(|it| if let Escalation::In(left) = it { Some(*left) } else { None });
         Plan {
             wake_in: timers.chain(escalations).chain(self.publication.due_in).min(),
+            untainted: judgements
+                .iter()
+                .filter(|j| !j.tainted)
+                .map(|j| (j.rule.uid.as_str(), j.intent))
+                .collect(),
             judgements,
             ..self.plan
         }

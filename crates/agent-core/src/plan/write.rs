@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use rules::{NodeView, TaintWrite, Target, annotations::Changes};
+use rules::{
+    Action, NodeView, TaintWrite, Target,
+    annotations::{Changes, Ledger},
+};
 
 use super::conditions::ConditionWrite;
 
@@ -10,6 +13,20 @@ use super::conditions::ConditionWrite;
 pub struct NodeWrite {
     pub targets: Vec<Target>,
     pub change: Change,
+}
+
+impl NodeWrite {
+    pub fn adds_taint(&self) -> bool {
+        matches!(&self.change, Change::Taints(write) if write.decisions.iter().any(|it| it.action == Action::Hold))
+    }
+}
+
+/// Whether the two ledgers say different things of the rule that they file under `id`.
+pub fn records_differ(one: &Ledger, other: &Ledger, id: &str) -> bool {
+    let [one, other] = [one, other].map(|Ledger { held, pending, completed, history: _ }| {
+        (held.get(id), pending.get(id), completed.get(id))
+    });
+    one != other
 }
 
 #[derive(Clone, Debug, PartialEq)]

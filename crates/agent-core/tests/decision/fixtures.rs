@@ -84,7 +84,7 @@ pub fn follow(node: &mut NodeView, rules: &[Rule], agent: &mut AgentState, now: 
         assert!(steps.len() < 64, "the plan never ends: {:#?}", &steps[60..]);
         agent.observe(node, rules, now);
         let (planned_on, state) = (node.clone(), agent.clone());
-        let plan = plan(&planned_on, rules, &state, now);
+        let plan = plan(&planned_on, rules, &state, 1, now);
         steps.push(if let Some(&(rule_uid, _)) = plan.slots_wanted.first() {
             let (rule_uid, node_uid) = (rule_uid.to_owned(), node.uid.clone());
             agent.slots.push(Slot { rule_uid, index: 0, node_uid, lease_uid: String::new() });

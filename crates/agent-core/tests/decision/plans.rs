@@ -40,7 +40,7 @@ fn a_hold_that_keeps_failing_is_written_alone_and_nothing_waits_for_it() {
             Target::Condition(name) => name.replace(AGENT_READY, "own"),
             Target::Records => "records".into(),
         };
-        let writes = plan(&node, &rules, &agent, at(1)).writes;
+        let writes = plan(&node, &rules, &agent, 1, at(1)).writes;
         Vec::from_iter(writes.iter().map(|write| Vec::from_iter(write.targets.iter().map(name)).join("+")))
     };
     assert_eq!(writes(None), ["a+b"]);
@@ -120,7 +120,7 @@ fn the_last_taint_stays_while_another_rule_gets_its_slot() {
     let mut node = node();
     follow(&mut node, &[], &mut agent, at(0));
     node.taints.push(taint(KEY, "NoSchedule"));
-    let plan = plan(&node, &rules, &agent, at(0));
+    let plan = plan(&node, &rules, &agent, 1, at(0));
     assert_eq!((plan.slots_wanted.len(), plan.writes.len()), (1, 0));
 }
 
@@ -164,11 +164,13 @@ fn after_a_reboot_a_refused_hold_keeps_neither_its_marker_nor_the_boot_off_the_r
     let backoff = WriteBackoff { until: Duration::from_secs(99), is_lasting: true };
     agent.backoffs.insert(Target::of(&rules[0], &node), backoff);
     agent.observe(&node, &rules, at(11));
-    let Change::Taints(write) = plan(&node, &rules, &agent, at(11)).writes.remove(0).change else { panic!() };
+    let Change::Taints(write) = plan(&node, &rules, &agent, 1, at(11)).writes.remove(0).change else {
+        panic!()
+    };
     write.apply(&mut node);
     assert!(node.taints.is_empty() && node.annotations.ledger.completed.is_empty());
 
-    let Change::Conditions(write) = plan(&node, &rules, &agent, at(11)).writes.remove(0).change else {
+    let Change::Conditions(write) = plan(&node, &rules, &agent, 1, at(11)).writes.remove(0).change else {
         panic!()
     };
     assert_eq!(Vec::from_iter(write.record.last_boot.unwrap().into_keys()), ["C"]);
@@ -178,7 +180,8 @@ fn after_a_reboot_a_refused_hold_keeps_neither_its_marker_nor_the_boot_off_the_r
 fn heartbeats_leave_the_record_as_it_is_but_another_writers_heartbeat_takes_a_condition_over() {
     let ((_, agent), mut node) = (two_gates([Some(Status::True); 2]), node());
     let records = [0, 300, 600].map(|second| {
-        let Change::Conditions(write) = plan(&node, &[], &agent, at(second)).writes.remove(0).change else {
+        let Change::Conditions(write) = plan(&node, &[], &agent, 1, at(second)).writes.remove(0).change
+        else {
             panic!()
         };
         write.apply(&mut node);

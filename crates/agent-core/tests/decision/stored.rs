@@ -76,7 +76,7 @@ fn each_write_is_one_guarded_patch_that_is_known_when_it_has_landed() {
             "status": {"conditions": [{"type": "C", "$patch": "delete"}, entry("C", "False"), entry(AGENT_READY, "True")]},
         }),
     ] {
-        let change = plan(&node, &rules, &agent, at(5)).writes.remove(0).change;
+        let change = plan(&node, &rules, &agent, 1, at(5)).writes.remove(0).change;
         assert_eq!(change.patch(&node), expected);
         let before = node.clone();
         change.apply(&mut node);
