@@ -9,13 +9,13 @@ mod autoscaler;
 mod certificate;
 mod cluster;
 mod commands;
+mod describe;
 mod kubeconfig;
 mod manifest;
 mod mirror;
 mod node_writes;
 mod npd;
 mod output;
-mod standing;
 mod workloads;
 
 use std::process::ExitCode;

@@ -85,7 +85,7 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", clean(text));
 }
 
-/// Text from Nodes, rules and files is other people's.
+/// Text from Nodes, rules and files is untrusted, so it is made safe for a terminal.
 pub fn clean(text: impl Display) -> String {
     printable(&text.to_string(), 2048)
 }

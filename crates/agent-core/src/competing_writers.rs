@@ -26,7 +26,7 @@ pub struct CompetingWriters {
 struct Repairs {
     count: u32,
     last_at: Duration,
-    /// What the agent went by then. Once that changes there is news, which does not wait.
+    /// The verdicts behind the last repair. Once they change, the next write is no repair, and does not wait.
     grounds: Option<Grounds>,
 }
 
@@ -41,7 +41,7 @@ impl CompetingWriters {
     pub fn observe(&mut self, node: &Arc<NodeView>, rules: &[Rule], state: &AgentState) {
         let Some(last) = self.last_seen.as_mut().filter(|last| !Arc::ptr_eq(last, node)) else { return };
         let last = std::mem::replace(last, node.clone());
-        // A person's override is never put off, and a new Node or a new enforcer has no history.
+        // Start afresh for a new Node or a new enforcer, and never delay a person's override.
         if last.uid != node.uid || state.stands_by(node) {
             *self = Self::default();
         } else if last.annotations.overrides != node.annotations.overrides {
@@ -51,7 +51,7 @@ impl CompetingWriters {
         }
     }
 
-    /// A change that needs no answer undoes nothing.
+    /// Forgets the changes by others that the plan has no need to repair.
     pub fn review(&mut self, plan: &Plan) {
         if plan.unknown_rules.is_empty() {
             self.undone.retain(|target| plan.outstanding.contains(target));

@@ -29,8 +29,8 @@ impl Contact {
         Self { outage, lost_at: Some(now), is_first: true, asked_at: None, answered: None }
     }
 
-    /// Whether to read the Node before acting on these judgements. A server that has just gone silent looks
-    /// like a writer that has died, and a write sent into the silence would land on its return.
+    /// Whether to read the Node before holding it for a stale condition. If the API server has just gone silent,
+    /// the condition only looks stale, and a taint sent now would land when the server is back.
     pub fn check<'a>(
         &mut self,
         mut judgements: impl Iterator<Item = &'a Judgement<'a>>,
@@ -58,7 +58,8 @@ impl Contact {
     pub fn lose(&mut self, failure: &Failure, state: &mut AgentState, now: Duration) {
         (state.connected_since, self.asked_at) = (None, None);
         match failure.kind {
-            // The server is there, so a break that has not yet become an outage is over.
+            // A 429 shows that the server is there. That ends a break, unless it is already long enough to be an
+            // outage.
             _ if failure.is_throttled => drop(self.lost_at.take_if(|at| now <= *at + self.outage)),
             FailureKind::Expired => {}
             FailureKind::TimedOut => drop(self.lost_at.get_or_insert(now.saturating_sub(UNNOTICED))),
@@ -81,7 +82,7 @@ impl Contact {
         state.connected_since.get_or_insert(now);
         let is_first = std::mem::take(&mut self.is_first);
         let away = now.saturating_sub(self.lost_at.take()?);
-        // An agent restarted in the middle of an outage has lost the server too. A new one never had it.
+        // At the start, being away counts as an outage only if an agent has already run in this boot.
         let record = node.and_then(|node| node.annotations.agent.as_ref());
         let had_it = !is_first || record.is_some_and(|record| record.boot_id == state.boot.id);
         (had_it && away > self.outage).then(|| {

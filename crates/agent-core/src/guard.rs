@@ -8,7 +8,7 @@ use crate::{Change, NodeWrite};
 
 #[derive(Clone, Debug)]
 pub enum Guard {
-    /// Nothing at all: the write names the `resourceVersion` that it was planned on.
+    /// The whole Node: the write names the `resourceVersion` that it was planned on.
     Revision,
     /// For a Node that changes faster than a write can get there.
     Only(Dependencies),
@@ -35,12 +35,12 @@ impl Dependencies {
         node: &NodeView,
         state: &AgentState,
     ) -> Self {
-        // So that any later heartbeat voids this write, should it be delayed.
+        // If this write is delayed, any later heartbeat makes it fail.
         let mut conditions = BTreeMap::from([(AGENT_READY.to_owned(), Pin::Whole)]);
         if let Change::Conditions(change) = &write.change {
             conditions.extend(change.delete.iter().map(|name| (name.clone(), Pin::Whole)));
         }
-        // Recording a new boot says that no rule has anything left to hold.
+        // A new boot may be recorded only when no rule needs a hold, so that write depends on every rule.
         let targets = BTreeSet::from_iter(&write.targets);
         let is_involved = |judgement: &&Judgement| {
             node.predates(&state.boot) || targets.contains(&Target::of(judgement.rule, node))

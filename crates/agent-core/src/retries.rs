@@ -24,7 +24,7 @@ const LONGEST_DELAY_OF_A_REFUSED_HOLD: Duration = Duration::from_secs(25);
 const KEEP_FAILED_HOLD: Duration = Duration::from_secs(60);
 /// After this many failures in a row, the cause is taken to lie with what is written.
 const LASTING: u32 = 3;
-/// Being told to wait usually says nothing about the write, so it takes this many to count as one failure.
+/// A 429 is rarely the write's own fault, so it takes this many to count as one failure.
 const THROTTLES_PER_FAULT: u32 = 4;
 /// The conditions that keep failing take turns, with a pause that grows with their number to a quarter of a second.
 const PAUSE_PER_CONDITION: Duration = Duration::from_millis(5);
@@ -34,13 +34,13 @@ const PAUSES_AT_MOST: usize = 50;
 struct Retry {
     at: Duration,
     attempts: u32,
-    /// The attempts that may say something about the work itself.
+    /// The failures that count towards [`LASTING`].
     faults: u32,
     /// A write that would have added the taint has failed.
     is_hold: bool,
     /// It has failed in a request that was for nothing else.
     has_failed_alone: bool,
-    /// The first refusal that lasted. Later ones may be worded differently, and each change costs a write.
+    /// The server's message, once the refusal has lasted. It goes into a condition, so later wordings are ignored.
     refusal: Option<String>,
 }
 
@@ -140,7 +140,7 @@ impl Retries {
         self.failed.entry(Work::Write(Target::Taint(taint.clone()))).and_modify(|retry| retry.is_hold = true);
     }
 
-    /// A write has landed. One that only records a wait says nothing about the hold that failed.
+    /// A write has landed. If it did not add the taint, a failed hold is still remembered.
     pub fn written(&mut self, target: &Target, lacks_taint: bool) {
         let written = Work::Write(target.clone());
         if is_condition(&written) {
@@ -212,7 +212,7 @@ impl Retries {
         })
     }
 
-    /// The writes that the API server keeps refusing, with its words.
+    /// The writes that the API server keeps refusing, with its message.
     pub fn refusals(&self) -> impl Iterator<Item = (&Work, &str)> {
         let writes = self.failed.iter().filter(|(work, _)| matches!(work, Work::Write(_)));
         writes.filter_map(|(work, retry)| Some((work, retry.refusal.as_deref()?)))

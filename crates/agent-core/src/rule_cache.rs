@@ -25,7 +25,8 @@ enum Fetch {
     /// The revision at which the spec last moved.
     Wanted(String),
     Done,
-    /// Only the watch may remove the rule, since only the watch tells in which order it went and its successor came.
+    /// The fetch found no such rule. It stays until the watch deletes it, so that a successor is never missed in
+    /// between.
     FoundGone,
 }
 
@@ -51,7 +52,7 @@ impl RuleCache {
         &self.rules
     }
 
-    /// Unlike the cached rule, it moves with the status too.
+    /// The rule's latest resourceVersion, which also changes with its status.
     pub fn revision(&self, name: &str) -> Option<&str> {
         Some(&self.mirror.items.get(name)?.listing.resource_version)
     }
@@ -68,7 +69,7 @@ impl RuleCache {
         self.is_watched() && self.mirror.items.values().all(|entry| entry.spec == Fetch::Done)
     }
 
-    /// Whether a changed rule is on its way, and there is no reason yet to think that it will not come.
+    /// Whether a changed rule is being fetched, and no fetch of it has failed yet.
     pub fn is_fetching(&self, retries: &Retries) -> bool {
         let is_first_try = |query: &RuleQuery| {
             matches!(query, RuleQuery::Fetch { .. }) && !retries.has_failed(&query.work())
@@ -93,8 +94,9 @@ impl RuleCache {
             _ => {}
         }
         self.mirror.apply(event, |listing, last| {
-            // After a restore a generation can come round again with another spec, so a list goes by revision.
-            // A fetch may have brought a later spec than was listed, which the restore then takes back.
+            // After a restore of etcd, the same generation can have another spec, and a cached spec can be newer
+            // than the listed one. So after a list, a rule is fetched again unless its resourceVersion is unchanged
+            // too.
             let is_cached = |rule: &Rule| (&rule.uid, rule.generation) == (&listing.uid, listing.generation);
             let unmoved = last.filter(|last| match is_list {
                 true => {

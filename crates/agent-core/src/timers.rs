@@ -7,7 +7,7 @@ use rules::{AgentState, Evidence, Judgement, Moment, Rule, Satisfaction};
 
 /// How often to look at the clock while it would matter if the process were frozen.
 const TICK: Duration = Duration::from_secs(1);
-/// Waking later than this is a freeze. A pass that went unwatched for longer must be earned again.
+/// Waking later than this is a freeze. After a longer gap, `releaseAfter` starts again.
 const TOLERANCE: Duration = Duration::from_secs(2);
 
 pub struct Timers {
@@ -43,8 +43,8 @@ impl Timers {
         was_frozen.then_some(elapsed)
     }
 
-    /// Takes back the last `unwatched` of each timer. A failure only pauses: were it to start over, a node that
-    /// is sick enough to stall its agent would never be held.
+    /// Takes `unwatched` off each timer. `holdAfter` only pauses: if it started again, a node that is sick enough
+    /// to stall its agent would never be held.
     pub fn discount(&mut self, state: &mut AgentState, unwatched: Duration) {
         self.unwatched_for += unwatched;
         for (satisfaction, since) in state.streaks.values_mut() {
@@ -70,7 +70,7 @@ pub fn last_end(rules: &[Rule], state: &AgentState) -> Option<Duration> {
     rules.iter().filter_map(end).max()
 }
 
-/// Whether a heartbeat would release the node. One that arrived during a freeze must not pass for new.
+/// Whether a heartbeat would release the node. One that arrived during a freeze must not count as fresh.
 pub fn awaits_heartbeat(judgement: &Judgement) -> bool {
     judgement.tainted
         && judgement.assessment.findings.iter().any(|found| matches!(found.evidence, Evidence::Stale(_)))

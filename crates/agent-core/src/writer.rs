@@ -112,7 +112,7 @@ impl Writer {
         if !matches!(failure.kind, FailureKind::Conflict | FailureKind::NotFound) {
             return None;
         }
-        // Twice at one revision is no race, and planning again at once would be a busy loop.
+        // Two conflicts at one resourceVersion are not a race, and planning again at once would be a busy loop.
         let last = self.last_conflict.replace(before.resource_version.clone());
         if last == self.last_conflict {
             return Some(Conflict::Fails);

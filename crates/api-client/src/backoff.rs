@@ -7,7 +7,7 @@ use ::backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff 
 use crate::Failure;
 
 const FIRST: Duration = Duration::from_millis(200);
-/// With jitter, 5 s at most. A cap of 30 s kept a fleet away for a quarter of a minute after a restart.
+/// With jitter, 5 s at most, so that a fleet is back soon after the API server restarts.
 const LONGEST: Duration = Duration::from_secs(4);
 const EAGER: Duration = Duration::from_secs(1);
 /// A server that asks for more is not obeyed: a node would stay held, or open, for that long.

@@ -40,8 +40,8 @@ impl<K: Send + 'static> Watch<K> {
 
 /// Lists, then watches; after any failure, waits and lists again.
 ///
-/// kube's watcher would resume without a word, so a reader could not tell when it is current again, and
-/// its backoff starts over with each attempt to list.
+/// kube's watcher resumes silently, so a reader could not tell when it is current again, and its backoff starts
+/// over with each attempt to list.
 pub fn watch<K>(api: Api<K>, config: Config, backoff: Backoff) -> Watch<K>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,

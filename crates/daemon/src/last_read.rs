@@ -1,7 +1,7 @@
 //! When the peer of a connection was last heard from.
 //!
-//! hyper closes a connection whose ping goes unanswered, and tells the open responses only of a broken
-//! pipe. Whether the server has just hung up or has been away for half a minute must be known all the same.
+//! When a ping goes unanswered, hyper closes the connection and reports only a broken pipe. The time of the last
+//! read tells a server that has just hung up from one that has been silent for half a minute.
 
 use std::{
     io::{self, IoSlice},

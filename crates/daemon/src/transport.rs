@@ -42,7 +42,7 @@ use crate::{
     last_read::LastRead,
 };
 
-/// A request waits no longer for another's dial, which may have stalled or be polled by nobody just now.
+/// How long a request waits for another request to connect. That one may have stalled, or not be polled.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// HTTP/1.1 has no pings, so there the server is asked to end each watch this soon. One that stays silent
@@ -219,8 +219,8 @@ fn failing_if_stalled(watch: Reply, line: Arc<Line>) -> Reply {
     StreamBody::new(frames).boxed_unsync()
 }
 
-/// kube opens a watch that has ended again at once and without a word, which is a busy loop against a
-/// server or load balancer that ends every one.
+/// kube silently reopens a watch as soon as it ends, which is a busy loop against a server or load balancer that
+/// ends every one.
 fn failing_if_brief(watch: Reply) -> Reply {
     let opened = Instant::now();
     let end = stream::once(async move { opened.elapsed() }).filter_map(|lasted| {

@@ -51,7 +51,7 @@ struct Acknowledged {
 impl Acknowledge {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let (node, now) = (cluster.node(&self.node).await?, Timestamp::now());
-        // Not planned again on a conflict: a line that has come since is one that nobody has seen.
+        // Read once, and not again after a conflict: a newer line is one that the person has not seen.
         let seen = node.annotations.agent.as_ref().zip(node.standing_failure(&self.condition));
         let failure = seen.map(|(_, (_, failure))| clean(format!("{}: {}", failure.reason, failure.message)));
         let word = seen.map(|(agent, (source, failure))| Acknowledgement {

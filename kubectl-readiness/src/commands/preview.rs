@@ -116,7 +116,7 @@ impl Preview {
         let proposed = manifest::valid_rules(&self.files, if self.strict { Depth::All } else { Depth::Top })?;
         let stored = cluster.rules_if_served().await?.unwrap_or_default();
         let mut nodes = cluster.nodes(self.selector.as_deref()).await?;
-        // An override runs out, and the rule stays.
+        // Ignore overrides: they expire, and the rule stays.
         nodes.iter_mut().for_each(|node| node.annotations.overrides = None);
         let templates = templates(cluster).await?;
 
@@ -237,9 +237,9 @@ impl Impact {
         };
         let mut matched: Vec<&BTreeMap<String, String>> = Vec::new();
         for node in nodes {
-            let Some(standing) = node_status(rule, node, now) else { continue };
-            let (judgement, forecast) = (&standing.judgement, forecast(rule, rules, node, None, now.into()));
-            let stays_held = forecast.action.is_none() && standing.hold_state == HoldState::Held;
+            let Some(status) = node_status(rule, node, now) else { continue };
+            let (judgement, forecast) = (&status.judgement, forecast(rule, rules, node, None, now.into()));
+            let stays_held = forecast.action.is_none() && status.hold_state == HoldState::Held;
             matched.push(&node.labels);
             impact.matched_nodes.push(clean(&node.name));
             impact.without_agent.extend(agents.health(node, now).trouble().map(|_| clean(&node.name)));

@@ -1,4 +1,4 @@
-//! `release`: a person overrules the rules on some nodes, for a while.
+//! `release`: a person overrides the rules on some nodes, for a while.
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
@@ -24,9 +24,9 @@ use crate::{
     agents::Agents,
     args::{DryRun, node_name, not_blank, reason},
     cluster::Cluster,
+    describe,
     node_writes::{Write, Written, for_each, guarded},
     output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, note, paint, some_of},
-    standing,
 };
 
 /// Let pods onto held nodes for a while, whatever the rules say
@@ -88,7 +88,7 @@ struct NextInLine {
 #[serde(rename_all = "camelCase")]
 struct NodeResult {
     node: String,
-    /// The rules that are overruled from here on, and until when.
+    /// The rules that are overridden from here on, and until when.
     rules: BTreeSet<String>,
     until: Option<Timestamp>,
     had_override: bool,
@@ -98,9 +98,9 @@ struct NodeResult {
     #[serde(skip)]
     all_until: Option<Timestamp>,
     removed_taints: Vec<String>,
-    /// Readiness taints that are not the overruled rules' to remove.
+    /// Readiness taints that are not the overridden rules' to remove.
     remaining_taints: Vec<String>,
-    /// Why nothing may put the taints back.
+    /// What is wrong with the agent, which alone puts the taints back.
     agent_trouble: Option<String>,
     error: Option<String>,
 }
@@ -204,7 +204,8 @@ fn release(node: &NodeView, rules: &[Rule], order: &Signed, now: Timestamp) -> W
     Write::Node(set_overrides(node, rules, &overrides, now))
 }
 
-/// With a dead agent the condition would stay, and a repair tool would replace a node that is back in service.
+/// Deletes the conditions of escalations that have ended. A dead agent would leave them, and a repair tool would
+/// replace a node that is back in service.
 fn end_escalations(node: &NodeView) -> Option<Write> {
     let holds = node.annotations.ledger.held.values();
     let escalated = Vec::from_iter(holds.filter_map(|it| Some(&it.stuck.as_ref()?.condition)));
@@ -223,7 +224,7 @@ fn has_override(node: &NodeView) -> bool {
 }
 
 impl NextInLine {
-    /// What cannot be read is no reason not to release.
+    /// This is only a warning, so errors in reading are ignored.
     async fn all(
         cluster: &Cluster,
         order: &Override,
@@ -289,8 +290,8 @@ impl NodeResult {
             had_override: has_override(&before),
             all_until: after.annotations.overrides(now).covering(EVERY_RULE, now).map(|it| it.order.until),
             is_changed: before.annotations != after.annotations,
-            removed_taints: removed.map(standing::spell).collect(),
-            remaining_taints: after.readiness_taints().map(standing::spell).collect(),
+            removed_taints: removed.map(describe::spell).collect(),
+            remaining_taints: after.readiness_taints().map(describe::spell).collect(),
             agent_trouble: agents.health(&after, now).trouble(),
             error: None,
         }
@@ -307,11 +308,11 @@ impl NodeResult {
             (None, None) => {
                 page.line(format!("node/{node} override ended{suffix}"));
                 if !self.rules.is_empty() {
-                    page.line(format!("  still released from {}", standing::overridden(&self.rules)));
+                    page.line(format!("  still released from {}", describe::overridden(&self.rules)));
                 }
             }
             (None, Some(Override { rules, until, .. })) => {
-                let rules = standing::overridden(rules);
+                let rules = describe::overridden(rules);
                 page.line(format!("node/{node} released from {rules} until {until}{suffix}"));
                 if let Some(later) = self.all_until.filter(|all| all > until) {
                     page.line(format!(

@@ -17,8 +17,8 @@ use crate::{
     agents::Agents,
     args::node_name,
     cluster::{Cluster, failed_as},
+    describe,
     output::{clean, note, print},
-    standing,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -109,18 +109,17 @@ impl Wait {
     }
 }
 
-/// A hold that is only put off, or not yet decided, is no reason to go and reboot the next node.
+/// A deferred or undecided hold counts too: the node is not known to be healthy.
 fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
-    let mut standings = rules.iter().filter_map(|rule| node_status(rule, node, now));
-    let by_rule = standings.find(|standing| {
-        standing.hold_state != HoldState::Released || standing.judgement.intent.wants_taint()
-    });
+    let mut statuses = rules.iter().filter_map(|rule| node_status(rule, node, now));
+    let by_rule = statuses
+        .find(|status| status.hold_state != HoldState::Released || status.judgement.intent.wants_taint());
     let by_taint = || node.readiness_taints().next();
     by_rule
         .map(|NodeStatus { judgement, .. }| {
             format!("rule {}: {}", judgement.rule.name, judgement.explain(&node.annotations.ledger))
         })
-        .or_else(|| by_taint().map(|taint| format!("it has the taint {}", standing::spell(taint))))
+        .or_else(|| by_taint().map(|taint| format!("it has the taint {}", describe::spell(taint))))
 }
 
 fn is_refusal(error: &anyhow::Error) -> bool {

@@ -102,7 +102,7 @@ pub fn valid_rules(paths: &[PathBuf], depth: Depth) -> Result<Vec<NamedSpec>> {
 }
 
 impl Document {
-    /// Either half of the type will do, so that a slip in the other is reported rather than passed over.
+    /// Either `kind` or `apiVersion` is enough, so that a typo in the other is reported and not skipped.
     pub fn is_meant_as_rule(&self) -> bool {
         let text = |field| self.value[field].as_str().unwrap_or_default();
         text("kind").eq_ignore_ascii_case(&NodeReadinessRule::kind(&()))

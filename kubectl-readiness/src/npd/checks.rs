@@ -113,7 +113,7 @@ impl Translation {
             (flags.take("pattern").context("--pattern is missing")?, flags.take("revert-pattern"));
         let count: u32 = flags.take("count").map_or(Ok(1), |count| count.parse()).context("--count")?;
         let log = self.journal(&source, flags.take("log-path").as_deref());
-        // Starts less deliberate stops are what systemd counts by itself, in whatever words it logs them.
+        // The detector counts starts minus deliberate stops, which is what systemd's own restart counter has.
         let unit = ["kubelet", "containerd", "docker", "crio"]
             .into_iter()
             .find(|unit| text.to_lowercase().contains(unit));

@@ -76,8 +76,6 @@ async fn it_warns_of_mixed_versions_and_still_exits_with_0() {
     );
     report(["Running", "node-readiness-agent 0.1.0 is running in host mode"]).await;
     says(&mixed).await;
-    report(["ConfigInvalid", "probes.yaml:1: unknown field"]).await;
-    assert_says(&cluster.plugin(["doctor"]).await.stdout, &[&mixed]);
 
     cluster.delete_node("old").await;
     let relabel = async |version: &str| {

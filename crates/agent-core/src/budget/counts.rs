@@ -22,7 +22,7 @@ pub struct Counts(BTreeMap<String, Count>);
 
 #[derive(Default)]
 struct Count {
-    /// The rule's, when it was last asked for.
+    /// The rule's resourceVersion when the count was last asked for.
     revision: Option<String>,
     is_in_flight: bool,
     /// It was read for the try that is under way. A slow try must not be started over by every change of status.
@@ -67,7 +67,7 @@ impl Counts {
         queries
     }
 
-    /// A count that cannot be read is no count: the last may be from when the pool was far larger.
+    /// If the read fails, the last count is dropped: it may be from when the pool was far larger.
     pub fn take_reply(
         &mut self,
         name: &str,

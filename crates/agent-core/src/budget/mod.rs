@@ -35,7 +35,7 @@ pub struct Budget {
     owned: Owned,
     waiting: Waiting,
     in_flight: Option<Request>,
-    /// Something has cast doubt on the Leases since that request was sent.
+    /// [`Self::doubt`] was called since that request was sent, so its reply may be out of date.
     reply_is_stale: bool,
     /// The answer to the last list, until it is acted on.
     listed: Option<Vec<Lease>>,
@@ -44,9 +44,9 @@ pub struct Budget {
     deletes: VecDeque<Slot>,
     /// Why the Leases cannot be listed or a slot freed, and when that is tried again.
     last_failure: Option<(Failure, Duration)>,
-    /// When to ask which slots this node has.
+    /// When to list the Leases, to find slots of this node that we do not know of.
     audits: BTreeSet<Duration>,
-    /// Whether it has any reason to think that it might have some.
+    /// A rule uses slots, or one of this node's has been seen. Otherwise the Leases are listed only once.
     may_have_slots: bool,
     has_asked: bool,
     barrier: Option<Barrier>,
@@ -54,8 +54,8 @@ pub struct Budget {
     inherited_until: Option<Duration>,
 }
 
-/// A hold that we know nothing of may be on its way, or on the Node. No slot is freed until a heartbeat has
-/// landed, which shows that there is none and voids the guard of any that is late.
+/// A delayed taint write, by this process or the last, may still land and need its slot. So write a heartbeat
+/// first: it changes the resourceVersion, which makes that write fail. Then free the slot.
 struct Barrier {
     until: Duration,
     is_holding_up: bool,
@@ -100,7 +100,7 @@ impl Budget {
         self.waiting.is_watching()
     }
 
-    /// Whether a slot could be taken or freed on what is known now, so that a freeze must not go unnoticed.
+    /// Whether a slot is held or being taken. If so, the agent must notice when its process has been frozen.
     pub fn is_busy(&self) -> bool {
         self.in_flight.is_some()
             || self.listed.is_some()
@@ -108,7 +108,7 @@ impl Budget {
             || self.owned.iter().next().is_some()
     }
 
-    /// The agent has lost sight of the cluster, in which anything may have happened to the Leases and the Node.
+    /// The agent was disconnected or frozen, so the Leases and the Node may have changed unseen.
     pub fn doubt(&mut self, now: Duration) {
         self.owned.unconfirm(|_| true);
         (self.listed, self.reply_is_stale) = (None, true);
@@ -117,14 +117,14 @@ impl Budget {
         self.raise_barrier(now);
     }
 
-    /// The host agent takes and frees this node's slots, so nothing that we knew of them stands.
+    /// The host agent takes and frees this node's slots, so forget what we knew of them.
     pub fn stand_by(&mut self, now: Duration) {
         self.owned = Owned::default();
         self.waiting.retain(|_| false);
         self.doubt(now);
     }
 
-    /// The other agent on this node may have asked for a slot just before the node changed hands.
+    /// The other agent on this node may have sent a create just before the takeover, so list the Leases again.
     pub fn change_hands(&mut self, now: Duration) {
         self.audits.extend([now, now + LATEST_LANDING]);
     }
@@ -213,7 +213,7 @@ impl Budget {
         }
         if matches!(request, Request::ListSlots) {
             self.audit_from(now);
-            // An agent with no right to the slots has no use for it either, until a rule has a budget.
+            // Without the right to list Leases, stop trying until some rule uses slots.
             if failure.kind == FailureKind::Forbidden {
                 (self.may_have_slots, self.has_asked) = (false, true);
             }
@@ -221,7 +221,7 @@ impl Budget {
         self.last_failure = Some((failure, retry_at));
     }
 
-    /// Tells `state` which slots a hold may rest on, and which rules wait.
+    /// Tells `state` which slots are safe to hold the node with, and which rules wait for one.
     pub fn refresh(&mut self, rules: &[Rule], state: &mut AgentState, retries: &mut Retries, now: Duration) {
         self.may_have_slots |= rules
             .iter()
@@ -322,7 +322,7 @@ impl Budget {
         now: Duration,
     ) -> VecDeque<Slot> {
         let is_useless = |&(slot, trust): &(&Slot, Trust)| {
-            // Until then, the last process's deletion of the other one could still land.
+            // Of two slots for one rule, keep both for now: the last process may have sent a delete for either.
             let is_spare = now >= self.started_at + LATEST_LANDING
                 && self.owned.best(&slot.rule_uid, &node.uid).is_some_and(|(best, _)| best != slot);
             !plan.needs(slot)

@@ -1,7 +1,7 @@
 //! The slots that this node has, and how far each can be relied on.
 //!
-//! A Lease can go without our knowing: etcd is restored, or a deletion that timed out lands after all. So a hold
-//! rests only on a slot that this process created, has never asked to delete, and has just seen.
+//! A Lease can vanish unseen: etcd is restored, or a delete that timed out lands after all. So a taint is added
+//! only with a slot that this process created, has never asked to delete, and has just seen.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -14,7 +14,7 @@ pub enum Trust {
     /// An earlier process created it, and may have asked to delete it.
     Inherited,
     Created,
-    /// Created, and seen since anything last cast doubt on it.
+    /// Created, and seen since the last disconnection or freeze.
     Confirmed,
 }
 
@@ -44,7 +44,7 @@ impl Owned {
         self.asked_for.insert((rule_uid.to_owned(), index));
     }
 
-    /// Notes that `slot` exists. Returns whether that is news, and not of our own making.
+    /// Notes that `slot` exists. Returns whether it is new to us and this process did not create it.
     pub fn see(&mut self, slot: Slot) -> bool {
         let known = self.trust(&slot);
         let is_ours = known.is_none() && self.asked_for.remove(&(slot.rule_uid.clone(), slot.index));

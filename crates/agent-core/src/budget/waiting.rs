@@ -46,7 +46,7 @@ impl Waiting {
         self.refusals.insert(rule_uid.to_owned(), Refusal::default());
     }
 
-    /// Of one kind of failure the first words stand: later ones may differ, and each change costs a write.
+    /// Keeps the first message for each kind of failure: it goes into an annotation, so each change costs a write.
     pub fn refuse_until(&mut self, rule_uid: &str, failure: &Failure, retry_at: Duration) {
         let refusal = self.refusals.entry(rule_uid.to_owned()).or_default();
         (refusal.is_lifted, refusal.retry_at) = (false, Some(retry_at));
@@ -60,7 +60,7 @@ impl Waiting {
         self.watch = is_full.then(|| self.watch.take().unwrap_or_default());
     }
 
-    /// Lets each rule ask again if its budget has had room for a random moment, and tells `state` of the rest.
+    /// Lets a rule try again a random delay after a slot has come free, and tells `state` which rules still wait.
     pub fn refresh(&mut self, rules: &[Rule], state: &mut AgentState, rng: &mut Rng, now: Duration) {
         state.refused.clear();
         state.slot_faults.clear();

@@ -48,7 +48,7 @@ impl Core {
             None => {}
         }
 
-        // One that has passed is waiting for something else, which will cause a plan itself.
+        // A deadline in the past is blocked by something else, such as an open request, whose end causes a plan.
         let deadlines =
             self.retries.deadlines().chain(self.budget.deadlines()).chain(self.competitors.deadlines());
         let deadlines = deadlines
@@ -64,7 +64,7 @@ impl Core {
         // Nothing is decided until every rule has been read, so they are not judged again as each arrives.
         let rules = if self.rules.has_been_current() { self.rules.rules() } else { &[] };
         if let Some(node) = node.filter(|_| self.config.start_error.is_some()) {
-            // No probe runs, so each of the last boot's is one that never answers.
+            // No probe runs, so treat each condition from the last boot as a probe with no verdict.
             let probed = node
                 .conditions
                 .iter()
@@ -237,7 +237,8 @@ impl Core {
         self.writer.choose(writes, goes_first, |write| !is_paused && !waits_its_turn(write))
     }
 
-    /// Heartbeats may follow each other without a break, so conditions need only have been written once.
+    /// Whether the taints are as they should be. Some heartbeat may always be due, so conditions need only have
+    /// been written once.
     fn is_decided(&self, plan: &Plan, node: &NodeView) -> bool {
         let is_routine =
             |target: &Target| matches!(target, Target::Condition(_)) && self.schedule.has_published;

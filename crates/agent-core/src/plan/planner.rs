@@ -45,7 +45,8 @@ pub struct Plan<'a> {
     escalations: BTreeMap<&'a str, Escalation>,
     /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
     escalated: BTreeSet<&'a str>,
-    /// An escalation that has ended may yet cost the node: it still shows, or a repair tool is at work.
+    /// A repair tool may still replace the node: an ended escalation's condition is still there, or it is being
+    /// drained.
     may_be_replaced: bool,
 }
 
@@ -81,7 +82,7 @@ pub fn plan<'a>(
     retry_size: usize,
     now: Moment,
 ) -> Plan<'a> {
-    // Recording a new boot ends the reboot, and only the rules can say what it must hold first.
+    // After a reboot, the holds must be written before the new boot ID, and they need the rules.
     if agent.stands_by(node) || (!agent.rules_are_current && node.predates(&agent.boot)) {
         return Plan::default();
     }
@@ -185,7 +186,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Whether the Node names this agent and this boot, or names none and cannot be made to.
+    /// Whether the `agent` annotation has this agent and this boot, or is missing and cannot be written.
     fn is_recorded(&self) -> bool {
         let is_contested =
             self.agent.contested.get(AGENT_READY).is_some_and(|until| self.now.uptime < *until);
@@ -219,7 +220,7 @@ impl<'a> Planner<'a> {
         });
         let Some((_, group)) = last else { return };
         match group.judgements.iter_mut().find(|judgement| judgement.intent == Intent::Release && !is_brief) {
-            // A rule that has completed bootstrap adopts nothing, so it has nothing to keep the taint with.
+            // A rule that has completed bootstrap cannot own the taint, so it cannot be the one to keep it.
             Some(keeper) if !keeper.completed => {
                 keeper.intent = Intent::Waiting(Wait::ReleaseAfter);
                 self.causes.insert(&keeper.rule.uid, cause);
@@ -237,7 +238,7 @@ impl<'a> Planner<'a> {
                 users.insert(rule.uid.as_str());
             }
             let max_held = rule.max_held();
-            // Until this agent is on record, another on the same node may free the slot as idle.
+            // Until the `agent` annotation names this agent, another on the same node may free the slot as unused.
             let max_held =
                 max_held.filter(|_| judgement.intent == Intent::NeedsSlot && is_due && self.is_recorded());
             wanted.extend(max_held.map(|most| (rule.uid.as_str(), most)));
@@ -322,7 +323,7 @@ impl<'a> Planner<'a> {
         outstanding
             .extend(self.judgements().filter(|(_, j)| adds_taint(j)).map(|(target, _)| target.clone()));
 
-        // A hold that keeps failing does not keep the boot off the record, so its marker must go without it.
+        // The new boot is recorded even if a hold keeps failing, so remove that rule's bootstrap marker by itself.
         let voided: Vec<&Rule> = self
             .judgements()
             .filter(|(target, judgement)| voids_bootstrap(judgement, self.node) && self.keeps_failing(target))

@@ -18,11 +18,11 @@ fn left_by_an_agent(rules: &[Rule], then: Status, now: Status) -> NodeView {
 }
 
 #[test]
-fn a_standing_says_where_a_node_is_and_whether_its_agent_is_behind() {
+fn a_status_says_where_a_node_is_and_whether_its_agent_is_behind() {
     use {HoldState::*, Status::*};
     let stale = json!({"conditions": [{"type": "C", "requiredStatus": "True", "maxAge": "5s"}]});
     let mut tally = Tally::default();
-    for (changes, then, now, position, disagrees, words) in [
+    for (changes, then, now, hold_state, disagrees, words) in [
         (json!({}), True, True, Released, false, "C is True"),
         (json!({}), True, False, Released, true, "C is False"),
         (json!({}), False, False, Held, false, "C is False"),
@@ -42,13 +42,13 @@ fn a_standing_says_where_a_node_is_and_whether_its_agent_is_behind() {
     ] {
         let rules = [rule("r", changes)];
         let node = left_by_an_agent(&rules, then, now);
-        let standing = node_status(&rules[0], &node, at(9).wall).unwrap();
+        let found = node_status(&rules[0], &node, at(9).wall).unwrap();
         assert_eq!(
-            (standing.hold_state, standing.disagrees, standing.judgement.to_string()),
-            (position, disagrees, words.into())
+            (found.hold_state, found.disagrees, found.judgement.to_string()),
+            (hold_state, disagrees, words.into())
         );
-        assert_eq!(standing.since, (position != Released).then_some(at(1).wall), "{words}");
-        tally.count(&standing);
+        assert_eq!(found.since, (hold_state != Released).then_some(at(1).wall), "{words}");
+        tally.count(&found);
     }
     assert_eq!((tally.matched(), tally.held, tally.released, tally.all_deferred()), (9, 2, 6, 1));
     assert_eq!(tally.oldest_hold, Some(at(1).wall));
@@ -62,13 +62,13 @@ fn a_standing_says_where_a_node_is_and_whether_its_agent_is_behind() {
 #[test]
 fn a_taint_that_another_rule_owns_counts_only_for_a_rule_that_wants_it_and_no_forecast_removes_it() {
     let owner = [rule("owner", json!({"conditions": [{"type": "Never", "requiredStatus": "True"}]}))];
-    for (status, position, action) in [
+    for (status, hold_state, action) in [
         (Status::True, HoldState::Released, Action::WouldRelease),
         (Status::False, HoldState::Held, Action::WouldHold),
     ] {
         let (node, sharer) = (left_by_an_agent(&owner, status, status), rule("r", json!({})));
-        let standing = node_status(&sharer, &node, at(9).wall).unwrap();
-        assert_eq!((standing.hold_state, standing.disagrees), (position, false));
+        let found = node_status(&sharer, &node, at(9).wall).unwrap();
+        assert_eq!((found.hold_state, found.disagrees), (hold_state, false));
         let forecast = forecast(&sharer, &owner, &node, None, at(9));
         assert_eq!(
             (forecast.action, forecast.adds_taint(), forecast.removes_taint()),

@@ -107,7 +107,7 @@ fn login(mut user: Entry, note: &mut dyn FnMut(&Path)) -> Result<AuthInfo, Unusa
     for path in command.into_iter().chain(&mut login.token_file) {
         *path = user.resolve(path).to_string_lossy().into_owned();
     }
-    // Of the two the file counts, unless it is missing.
+    // `tokenFile` wins over `token`, unless the file is missing.
     login.token_file.take_if(|file| login.token.is_some() && !Path::new(file).exists());
     Ok(login)
 }

@@ -23,7 +23,7 @@ pub struct Source {
     pub user_agent: String,
 }
 
-/// Each is noted before it is read, so that no change is missed.
+/// Each file's version is noted before it is read, so that no change is missed.
 #[derive(Default)]
 pub struct Files {
     stamps: Vec<(PathBuf, Option<Stamp>)>,

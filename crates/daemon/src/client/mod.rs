@@ -41,8 +41,8 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// With no kubeconfig, the pod's ServiceAccount is used. Fails if waiting could not help: a file may
-    /// appear later, but a process never moves into a pod.
+    /// With no kubeconfig, the pod's ServiceAccount is used. Outside a pod that fails at once, whereas a missing
+    /// file is waited for.
     pub fn new(kubeconfig: Option<OsString>, program: &str) -> Result<Self, &'static str> {
         let kubeconfig = kubeconfig.filter(|list| !list.is_empty());
         if kubeconfig.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_none() {

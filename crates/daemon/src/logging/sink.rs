@@ -23,7 +23,7 @@ use crate::{
     queue::Queue,
 };
 
-/// Several entries for each of a hundred rules at once.
+/// Room for several entries from each of a hundred rules at once.
 const CAPACITY: usize = 1024;
 
 pub(crate) static LOST_ENTRIES: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);

@@ -48,7 +48,7 @@ async fn in_json(response: Response<Reply>) -> Result<Response<Reply>, BoxError>
         }
         Some(_) => {
             let json = messages::object_as_json(body.collect().await?.to_bytes());
-            // A refusal is told by its HTTP status, even if its words are lost.
+            // If an error's body cannot be decoded, its HTTP status still says what happened.
             let json = if head.status.is_success() { json? } else { json.unwrap_or_default() };
             Full::from(json).map_err(BoxError::from).boxed_unsync()
         }

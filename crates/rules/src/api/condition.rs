@@ -100,8 +100,8 @@ impl Condition {
         hasher.finish() as u32
     }
 
-    /// What two entries of one type amount to. A writer updates only one of them, so the later report stands.
-    /// If neither is later and they disagree, nobody knows.
+    /// Merges two entries of one type. A writer updates only one of them, so the later counts. If they are equally
+    /// recent and disagree, the status is `Unknown`.
     pub(crate) fn or_later(self, other: Self) -> Self {
         match self.last_written().cmp(&other.last_written()) {
             Ordering::Less => other,

@@ -58,7 +58,7 @@ pub struct Rule {
 impl Rule {
     pub fn new(name: impl Into<String>, uid: impl Into<String>, spec: Spec) -> Self {
         let defect = spec.defects().first().map(ToString::to_string);
-        // A malformed selector cannot say that a node has stopped matching, so it must not be asked.
+        // Without a spec the rule is frozen. A malformed selector would match nothing, and so release every node.
         let spec = spec.node_selector.validate().is_ok().then_some(spec);
         Self { spec, defect, ..Self::blank(name.into(), uid.into()) }
     }

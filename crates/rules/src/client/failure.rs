@@ -18,7 +18,7 @@ pub enum FailureKind {
     Refused,
     /// No connection, or a server that is overloaded or broken.
     Unavailable,
-    /// Silence. The server has been away for a while already.
+    /// No answer within the deadline, so the server may have been away for that long.
     TimedOut,
 }
 

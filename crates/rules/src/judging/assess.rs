@@ -67,7 +67,7 @@ pub struct Assessment<'a> {
 }
 
 impl<'a> Assessment<'a> {
-    /// The findings that brought the satisfaction about.
+    /// The findings that decided the result.
     pub fn deciding(&self) -> impl Iterator<Item = &Finding<'a>> {
         self.findings.iter().filter(|finding| finding.satisfaction == self.satisfaction)
     }
@@ -123,8 +123,8 @@ pub fn is_from_last_boot(
     }
 }
 
-/// The finding on a condition that is the agent's to write. Its verdict counts before it is published,
-/// which is how a hold can precede the condition; the plan keeps a release from doing so.
+/// The finding for a condition that the agent writes itself. The verdict counts before it is published, so the
+/// taint can go on before the failure shows. The plan delays a release until the pass shows.
 fn probed<'a>(
     requirement: &'a Requirement,
     node: &NodeView,
@@ -160,7 +160,7 @@ fn published<'a>(
     let unchanged_for = sighting.map(|sighting| now.uptime.saturating_sub(sighting.at));
     let by_its_clock = match sighting {
         Some(sighting) if sighting.saw_it_happen => Duration::ZERO,
-        // A pass from the future would look fresh long after its writer had died.
+        // A heartbeat dated in the future would look fresh long after its writer had died.
         Some(_) if reported.satisfaction == Satisfaction::Met && now.is_long_before(condition) => max_age,
         _ => condition.last_written().map_or(max_age, |written| between(written, now.wall)),
     };

@@ -24,11 +24,11 @@ use crate::{
 pub enum Intent {
     /// The rule is terminating or does not select the node. It lets go of what it owns.
     Unmatched,
-    /// A person has overruled the rule on this node.
+    /// A person has overridden the rule on this node.
     Overridden,
     /// It adds and removes nothing, and keeps what it owns.
     Frozen(Freeze),
-    /// Bootstrap is behind it: it neither adds nor adopts its taint.
+    /// Its bootstrap is complete: it neither adds nor adopts its taint.
     Completed,
     /// The conditions are met: the taint comes off, unless another rule owns it.
     Release,
@@ -43,7 +43,7 @@ pub enum Intent {
 }
 
 impl Intent {
-    /// Whether the conditions are unmet or undecided, and nothing excuses the node or puts the hold off.
+    /// Whether the conditions are unmet or undecided, and no override, freeze, marker, timer or budget applies.
     pub fn wants_taint(self) -> bool {
         matches!(self, Self::Hold | Self::Undecided)
     }
@@ -188,7 +188,7 @@ impl fmt::Display for Freeze {
 }
 
 impl Judgement<'_> {
-    /// Whether the taint of a completed bootstrap is there again, and on no other rule's account.
+    /// Whether the taint of a completed bootstrap is there again, and no rule owns it.
     pub fn has_taint_back(&self, ledger: &Ledger) -> bool {
         let is_unowned = |spec: &Spec| ledger.owners(&spec.taint.id()).next().is_none();
         matches!(self.intent, Intent::Completed | Intent::Waiting(_))

@@ -75,7 +75,7 @@ pub struct NodeStatus<'a> {
     pub disagrees: bool,
 }
 
-/// Where `node` stands with `rule`; `None` if the rule does not match it.
+/// Whether `rule` holds, defers or has released `node`; `None` if it does not match it.
 pub fn node_status<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Option<NodeStatus<'a>> {
     let ledger = &node.annotations.ledger;
     let owned = ledger.held.get(&rule.uid).filter(|held| node.has_taint(&held.taint));
@@ -97,7 +97,7 @@ pub fn node_status<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Op
         }
         _ => (HoldState::Released, None),
     };
-    // How long the agent has been connected, and so whether a stale condition counts yet, does not show.
+    // A stale condition counts only once the agent has been connected for `maxAge`, which the Node does not show.
     let rests_on_stale =
         judgement.assessment.deciding().all(|finding| matches!(finding.evidence, Evidence::Stale(_)));
     let disagrees = match judgement.intent {
@@ -117,7 +117,7 @@ pub fn unclaimed_taints<'a>(node: &'a NodeView, rules: &'a [Rule]) -> impl Itera
     })
 }
 
-/// One rule's standings, counted.
+/// How many nodes one rule holds, defers and has released.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub held: usize,
@@ -133,18 +133,18 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn count_on(&mut self, node: &NodeView, standing: &NodeStatus) {
-        self.escalated += usize::from(node.annotations.ledger.stuck(&standing.judgement.rule.uid).is_some());
-        self.count(standing);
+    pub fn count_on(&mut self, node: &NodeView, status: &NodeStatus) {
+        self.escalated += usize::from(node.annotations.ledger.stuck(&status.judgement.rule.uid).is_some());
+        self.count(status);
     }
 
-    pub fn count(&mut self, standing: &NodeStatus) {
-        let Judgement { intent, assessment, .. } = &standing.judgement;
+    pub fn count(&mut self, status: &NodeStatus) {
+        let Judgement { intent, assessment, .. } = &status.judgement;
         self.overridden += usize::from(*intent == Intent::Overridden);
-        match standing.hold_state {
+        match status.hold_state {
             HoldState::Held => {
                 self.held += 1;
-                self.oldest_hold = self.oldest_hold.into_iter().chain(standing.since).min();
+                self.oldest_hold = self.oldest_hold.into_iter().chain(status.since).min();
                 for finding in assessment.deciding().filter(|_| assessment.satisfaction != Satisfaction::Met)
                 {
                     *self.blocked.entry(finding.requirement.condition.clone()).or_default() += 1;

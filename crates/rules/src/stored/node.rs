@@ -63,7 +63,7 @@ impl NodeView {
         self.unschedulable || self.taints.iter().any(|taint| taint.key == "karpenter.sh/disrupted")
     }
 
-    /// Whether the Node still describes an earlier boot than this one. No record is not a reboot.
+    /// Whether the `agent` annotation is from an earlier boot. A Node that has none has not rebooted.
     pub fn predates(&self, boot: &Boot) -> bool {
         self.annotations.agent.as_ref().is_some_and(|record| record.boot_id != boot.id)
     }

@@ -60,7 +60,7 @@ impl Overrides {
         self.iter().filter(|it| it.order.covers(rule_name, now)).max_by_key(|it| it.order.until)
     }
 
-    /// `new` takes the place of what was said before of the rules that it names.
+    /// `new` replaces earlier overrides for the rules that it names.
     pub fn add(&mut self, new: Signed) {
         let is_for_all = new.order.rules.contains(EVERY_RULE);
         self.all.retain_mut(|Signed { order, .. }| {
@@ -71,7 +71,7 @@ impl Overrides {
         self.all.push(new);
     }
 
-    /// Ends them for the rules in `ended`. One for every rule goes on for the rest of `known`.
+    /// Ends the overrides of the rules in `ended`. An override of `*` is kept for the rest of `known`.
     pub fn end(&mut self, ended: &BTreeSet<String>, known: &BTreeSet<String>) {
         self.all.retain_mut(|Signed { order, .. }| {
             let named = if order.rules.contains(EVERY_RULE) { known } else { &order.rules };

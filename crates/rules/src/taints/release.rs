@@ -1,4 +1,4 @@
-//! A person's override, with the release that an agent would make of it: the agent may be what is broken.
+//! A person's override. It removes the taints in the same write, because the agent may be what is broken.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -31,13 +31,13 @@ pub fn differences(rules: &[Rule], nodes: &[NodeView], now: Timestamp) -> Vec<St
         }
 
         let (mut probed, mut spared) = (BTreeSet::new(), Vec::new());
-        for (node, standing) in nodes.iter().filter_map(|node| Some((node, node_status(rule, node, now)?))) {
+        for (node, status) in nodes.iter().filter_map(|node| Some((node, node_status(rule, node, now)?))) {
             probed.extend(
                 spec.conditions.iter().map(|it| it.condition.clone()).filter(|name| node.is_probed(name)),
             );
-            let is_complete = standing.judgement.completed && node.annotations.ledger.has_completed(rule);
-            let fails = standing.judgement.assessment.satisfaction != Satisfaction::Met;
-            if fails && !is_complete && !spec.dry_run && standing.hold_state != HoldState::Held {
+            let is_complete = status.judgement.completed && node.annotations.ledger.has_completed(rule);
+            let fails = status.judgement.assessment.satisfaction != Satisfaction::Met;
+            if fails && !is_complete && !spec.dry_run && status.hold_state != HoldState::Held {
                 spared.push(node.name.clone());
             }
         }

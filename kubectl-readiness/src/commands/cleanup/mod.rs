@@ -28,9 +28,10 @@ use super::Answer;
 use crate::{
     args::DryRun,
     cluster::Cluster,
+    describe,
     node_writes::{Write, for_each, guarded},
     output::{BAD, DOUBTFUL, Output, Page, Report, clean, count, note, paint},
-    standing, workloads,
+    workloads,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -159,7 +160,7 @@ impl Cleanup {
         let taints = node.taints.iter().filter(|taint| self.removes(node, rules, taint));
         Removed {
             node: clean(&node.name),
-            taints: taints.map(standing::spell).collect(),
+            taints: taints.map(describe::spell).collect(),
             annotations: self.annotations(node).keys().map(clean).collect(),
             conditions: self.conditions(node).map(clean).collect(),
         }

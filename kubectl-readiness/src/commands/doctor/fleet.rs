@@ -13,8 +13,9 @@ use rules::{
 use super::{Finding, agent_pods};
 use crate::{
     agents::{Agents, Health},
+    describe,
     output::{count, some_of},
-    standing, workloads,
+    workloads,
 };
 
 fn names(nodes: &[NodeView], test: impl Fn(&NodeView) -> bool) -> Option<String> {
@@ -80,13 +81,13 @@ pub fn agents(
         .map(|nodes| {
             Finding::warning(format!("no live agent on {nodes}, where no rule is enforcing yet"), start_it)
         }),
-        names(nodes, |node| !is_dead(node) && standing::config_error(node).is_some()).map(|nodes| {
+        names(nodes, |node| !is_dead(node) && describe::config_error(node).is_some()).map(|nodes| {
             Finding::failed(
                 format!("broken probe files on {nodes}"),
                 "`kubectl readiness explain NODE` names the line to mend",
             )
         }),
-        names(nodes, |node| !is_dead(node) && standing::refusal(node).is_some()).map(|nodes| {
+        names(nodes, |node| !is_dead(node) && describe::refusal(node).is_some()).map(|nodes| {
             Finding::failed(
                 format!("the API server keeps refusing a write of the agent on {nodes}"),
                 "`kubectl readiness explain NODE` names the write and who refuses it",

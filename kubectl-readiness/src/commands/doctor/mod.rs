@@ -1,4 +1,4 @@
-//! `doctor`: the faults that make no noise, each with its cure. It changes nothing.
+//! `doctor`: finds faults that cause no error elsewhere, and says how to fix each. It changes nothing.
 
 mod admission;
 mod agent_pods;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{ResourceExt, api::ListParams};
-use rules::{AGENT_READY, AgentHealth, CONFIG_INVALID, NodeView};
+use rules::{AGENT_READY, AgentHealth, NodeView};
 
 use super::Finding;
 use crate::{cluster::Cluster, output::some_of};
@@ -27,15 +27,13 @@ pub async fn check(cluster: &Cluster, nodes: &[NodeView]) -> Finding {
     let parts = Vec::from_iter(agents.chain(chart.iter().map(|version| format!("chart and shim {version}"))));
     Finding::warning(
         format!("mixed versions: {}", parts.join("; ")),
-        "finish the upgrade; until then the releases work together, but older agents lack what is newer",
+        "finish the upgrade before you use new fields",
     )
 }
 
 fn agent_version(node: &NodeView) -> Option<&str> {
     let ready = node.conditions.get(AGENT_READY)?;
-    let stated = ready.message.strip_prefix("node-readiness-agent ").and_then(|rest| rest.split(' ').next());
-    // Only that release leaves its version out, and only for this reason.
-    stated.or((ready.reason == CONFIG_INVALID).then_some("0.1.0"))
+    ready.message.strip_prefix("node-readiness-agent ")?.split(' ').next()
 }
 
 /// `None` also without the right to list Deployments: the agents can be compared all the same.

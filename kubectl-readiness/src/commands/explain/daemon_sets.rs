@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use rules::{Effect, NodeView, names::is_readiness_key};
 use serde::Serialize;
 
-use crate::{cluster::Cluster, standing, workloads};
+use crate::{cluster::Cluster, describe, workloads};
 
 #[derive(Serialize)]
 pub struct KeptOff {
@@ -39,7 +39,7 @@ pub async fn kept_off(cluster: &Cluster, node: &NodeView) -> Result<Vec<KeptOff>
         let is_present = set.metadata.uid.as_ref().is_some_and(|uid| present.contains(uid));
         (is_our_doing && !is_present && workloads::selects(&set, node)).then(|| KeptOff {
             name: workloads::path(&set.metadata),
-            taints: untolerated.into_iter().map(standing::spell).collect(),
+            taints: untolerated.into_iter().map(describe::spell).collect(),
             owner: workloads::owner(&set.metadata),
         })
     };

@@ -25,8 +25,8 @@ use crate::{
     agents::{Agents, Health},
     args::node_name,
     cluster::Cluster,
+    describe::{self, OverrideView},
     output::{BAD, DOUBTFUL, GOOD, Output, Page, Report, age, clean, or_dash, paint, time_left},
-    standing::{self, OverrideView},
 };
 
 /// Say why a node is held, since when, and whether its agent is alive
@@ -42,7 +42,7 @@ pub struct Explain {
 #[serde(rename_all = "camelCase")]
 struct Explanation {
     node: String,
-    /// It carries a readiness taint, on whoever's account.
+    /// It has a readiness taint, whether or not a rule owns that.
     held: bool,
     agent: Agent,
     /// All of `overrides` as one.
@@ -107,9 +107,9 @@ impl Explain {
 
 impl Explanation {
     fn of(node: &NodeView, rules: &[Rule], health: &Health, now: Timestamp) -> Self {
-        let mut standings: Vec<NodeStatus> =
+        let mut statuses: Vec<NodeStatus> =
             rules.iter().filter_map(|rule| node_status(rule, node, now)).collect();
-        standings.sort_by_key(|standing| standing.hold_state);
+        statuses.sort_by_key(|status| status.hold_state);
         let others = rules.iter().filter(|rule| node_status(rule, node, now).is_none());
         let in_force = node.annotations.overrides(now).summary();
         Self {
@@ -122,9 +122,9 @@ impl Explanation {
                 reason: clean(&order.reason),
             }),
             overrides: OverrideView::all(node, now),
-            rules: standings.iter().map(|standing| RuleView::of(node, standing, now)).collect(),
+            rules: statuses.iter().map(|status| RuleView::of(node, status, now)).collect(),
             other_rules: others.map(|rule| clean(&rule.name)).collect(),
-            unclaimed_taints: unclaimed_taints(node, rules).map(standing::spell).collect(),
+            unclaimed_taints: unclaimed_taints(node, rules).map(describe::spell).collect(),
             warnings: warnings(node, rules, now).into_iter().map(clean).collect(),
             also: other_obstacles(node),
             daemon_sets_kept_off: Vec::new(),
@@ -136,9 +136,9 @@ impl Explanation {
 fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
     let mut warnings = Vec::new();
     warnings.extend(
-        standing::config_error(node).map(|error| format!("The agent's probe files are broken: {error}")),
+        describe::config_error(node).map(|error| format!("The agent's probe files are broken: {error}")),
     );
-    warnings.extend(standing::refusal(node).map(|refusal| format!("A write is refused: {refusal}")));
+    warnings.extend(describe::refusal(node).map(|refusal| format!("A write is refused: {refusal}")));
     warnings.extend(
         node.duplicates
             .iter()
@@ -152,7 +152,7 @@ fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
             "kubelet last reported from boot {kubelet} and the agent from {agent}: one has not run since a reboot."
         ));
     }
-    warnings.extend(standing::left_behind(node, rules, now).map(|held| {
+    warnings.extend(describe::left_behind(node, rules, now).map(|held| {
         let (taint, rule) = (&held.taint, &held.rule_name);
         format!("{taint} is left from rule {rule}, which is gone or no longer selects the node. A working agent removes it.")
     }));
@@ -173,7 +173,7 @@ fn other_obstacles(node: &NodeView) -> Vec<String> {
     let foreign = node.taints.iter().filter(|taint| !is_readiness_key(&taint.key));
     let facts = [(node.unschedulable, "it is cordoned"), (!node.is_ready(), "it is not Ready")];
     let facts = facts.into_iter().filter(|(holds, _)| *holds).map(|(_, fact)| fact.to_owned());
-    facts.chain(foreign.map(|taint| format!("it has the taint {}", standing::spell(taint)))).collect()
+    facts.chain(foreign.map(|taint| format!("it has the taint {}", describe::spell(taint)))).collect()
 }
 
 impl Agent {
@@ -232,7 +232,7 @@ impl EarlierHold {
 impl Report for Explanation {
     fn write(&self, page: &mut Page) {
         let node = &self.node;
-        let holders = self.rules.iter().filter(|rule| rule.position == "held");
+        let holders = self.rules.iter().filter(|rule| rule.hold_state == "held");
         let holders: Vec<&str> = holders.map(|rule| rule.name.as_str()).collect();
         page.line(match (self.held, holders.is_empty()) {
             (true, false) => format!("Node {node} is {} by {}.", paint(BAD, "held"), holders.join(", ")),

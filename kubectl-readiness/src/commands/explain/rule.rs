@@ -5,15 +5,16 @@ use rules::{ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfacti
 use serde::Serialize;
 
 use crate::{
+    describe,
     output::{BAD, DOUBTFUL, GOOD, HEADING, Page, age, clean, or_dash, paint},
-    standing,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleView {
     pub name: String,
-    pub position: &'static str,
+    #[serde(rename = "position")]
+    pub hold_state: &'static str,
     since: Option<Timestamp>,
     why: String,
     /// What a working agent would have done already.
@@ -45,32 +46,32 @@ struct ConditionView {
 }
 
 impl RuleView {
-    pub fn of(node: &NodeView, standing: &NodeStatus, now: Timestamp) -> Self {
-        let judgement = &standing.judgement;
+    pub fn of(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Self {
+        let judgement = &status.judgement;
         let rule = judgement.rule;
         Self {
             name: clean(&rule.name),
-            position: standing.hold_state.as_str(),
-            since: standing.since,
+            hold_state: status.hold_state.as_str(),
+            since: status.since,
             why: clean(judgement.explain(&node.annotations.ledger)),
-            overdue: standing::overdue(standing),
-            state: standing::state(rule),
-            mode: standing::mode(rule),
+            overdue: describe::overdue(status),
+            state: describe::state(rule),
+            mode: describe::mode(rule),
             condition_policy: rule.spec().and_then(|spec| spec.condition_policy).unwrap_or_default(),
-            taint: standing::taint_of(rule),
+            taint: describe::taint_of(rule),
             conditions: judgement
                 .assessment
                 .findings
                 .iter()
                 .map(|found| ConditionView::of(node, found, &judgement.assessment.findings))
                 .collect(),
-            escalation: standing::escalation(node, standing, now),
-            flapping: standing::flaps(node, rule, now),
+            escalation: describe::escalation(node, status, now),
+            flapping: describe::flaps(node, rule, now),
         }
     }
 
     pub fn write(&self, page: &mut Page) {
-        let style = match self.position {
+        let style = match self.hold_state {
             "held" => BAD,
             "deferred" => DOUBTFUL,
             _ => GOOD,
@@ -78,7 +79,7 @@ impl RuleView {
         let since =
             self.since.map(|since| format!(" for {} (since {since})", age(since))).unwrap_or_default();
         let title = paint(HEADING, format!("Rule {}:", self.name));
-        page.paragraph(format!("{title} {}{since}", paint(style, self.position)));
+        page.paragraph(format!("{title} {}{since}", paint(style, self.hold_state)));
         page.line(format!("  Why:    {}", self.why));
         if let Some(overdue) = self.overdue {
             page.line(format!("          {}", paint(DOUBTFUL, format!("{overdue}, but no agent has acted"))));

@@ -22,7 +22,7 @@ pub struct Contents {
     pub has_probe_files: bool,
     /// What could not be read may hold the very probe that a rule seems to lack.
     pub is_partial: bool,
-    /// So may values that are kept elsewhere.
+    /// The values refer to others that are not among the files, and those may have more probes.
     pub lacks_values: bool,
     /// By condition.
     pub dropped: BTreeMap<String, Dropped>,
@@ -39,7 +39,7 @@ pub struct Dropped {
 /// The name, field and text of a probe file.
 type ProbeFile<'a> = (&'a str, Option<&'a str>, Vec<u8>);
 
-/// Loads files as one agent would. Its own parser has the last word.
+/// Loads files as one agent would, with the agent's own parser.
 fn load<'a>(files: impl IntoIterator<Item = ProbeFile<'a>>) -> Result<ProbeSet, Finding> {
     files.into_iter().try_fold(ProbeSet::default(), |set, (name, field, bytes)| {
         set.with_file(name.as_ref(), &bytes).map_err(|error| Finding {

@@ -22,9 +22,9 @@ use super::Answer;
 use crate::{
     agents::{AgentPod, Agents, POD_FIELDS},
     cluster::Cluster,
+    describe::{self, OverrideView},
     mirror::Watched,
     output::{Format, Output, Pipe, clean, note, print},
-    standing::{self, OverrideView},
 };
 
 /// Show what each rule holds, which conditions block most nodes, and who has waited longest
@@ -103,7 +103,7 @@ impl Status {
                         || selecting.iter().any(|rule| rules.contains(&rule.name))
                 });
             fleet.overrides.extend(overrides.map(|order| NodeOverride { node: clean(&node.name), order }));
-            let taints = Vec::from_iter(unclaimed_taints(node, rules).map(standing::spell));
+            let taints = Vec::from_iter(unclaimed_taints(node, rules).map(describe::spell));
             fleet
                 .unclaimed
                 .extend((!taints.is_empty()).then(|| Unclaimed { node: clean(&node.name), taints }));

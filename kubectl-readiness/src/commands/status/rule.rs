@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::{
     agents::{Agents, Health},
+    describe,
     output::clean,
-    standing,
 };
 
 #[derive(Default, PartialEq, Serialize)]
@@ -90,20 +90,20 @@ impl RuleStatus {
         let mut tally = Tally::default();
         let mut blockers: BTreeMap<&str, Blocker> = BTreeMap::new();
         for node in nodes {
-            let Some(standing) = node_status(rule, node, now) else { continue };
-            tally.count_on(node, &standing);
-            let would_hold = standing::would_hold(&standing, node, now);
+            let Some(found) = node_status(rule, node, now) else { continue };
+            tally.count_on(node, &found);
+            let would_hold = describe::would_hold(&found, node, now);
             let would_release = rule.spec().is_some_and(|spec| spec.dry_run)
                 && forecast(rule, rules, node, None, now.into()).removes_taint();
             status.would_hold_nodes.extend(would_hold.then(|| clean(&node.name)));
             status.would_release_nodes.extend(would_release.then(|| clean(&node.name)));
-            status.waiting.extend(Waiter::of(node, &standing));
-            status.failed_nodes.extend(FailedNode::of(node, &standing, agents.health(node, now)));
-            let flaps = standing::flaps(node, rule, now);
+            status.waiting.extend(Waiter::of(node, &found));
+            status.failed_nodes.extend(FailedNode::of(node, &found, agents.health(node, now)));
+            let flaps = describe::flaps(node, rule, now);
             status.flapping.extend(flaps.map(|holds| Flapper { node: clean(&node.name), holds }));
 
-            let assessment = &standing.judgement.assessment;
-            let is_blocked = standing.hold_state != HoldState::Released || would_hold;
+            let assessment = &found.judgement.assessment;
+            let is_blocked = found.hold_state != HoldState::Released || would_hold;
             for finding in
                 assessment.deciding().filter(|_| is_blocked && assessment.satisfaction != Satisfaction::Met)
             {
@@ -119,9 +119,9 @@ impl RuleStatus {
         status.waiting.sort_by_key(Waiter::rank);
         Self {
             name: clean(&rule.name),
-            state: standing::state(rule),
-            mode: standing::mode(rule),
-            taint: standing::taint_of(rule),
+            state: describe::state(rule),
+            mode: describe::mode(rule),
+            taint: describe::taint_of(rule),
             defect: rule.defect().map(clean),
             matched: tally.matched(),
             held: tally.held,
@@ -139,19 +139,19 @@ impl RuleStatus {
 }
 
 impl Waiter {
-    fn of(node: &NodeView, standing: &NodeStatus) -> Option<Self> {
-        if standing.hold_state == HoldState::Released {
+    fn of(node: &NodeView, found: &NodeStatus) -> Option<Self> {
+        if found.hold_state == HoldState::Released {
             return None;
         }
-        let state = standing.hold_state.as_str();
+        let state = found.hold_state.as_str();
         // A node whose agent never came has most likely carried the taint since it registered.
-        let since = standing.since.or(node.created.filter(|_| node.annotations.agent.is_none()));
+        let since = found.since.or(node.created.filter(|_| node.annotations.agent.is_none()));
         Some(Self {
             node: clean(&node.name),
             state,
             since,
-            why: clean(standing.judgement.explain(&node.annotations.ledger)),
-            escalated: node.annotations.ledger.stuck(&standing.judgement.rule.uid).is_some(),
+            why: clean(found.judgement.explain(&node.annotations.ledger)),
+            escalated: node.annotations.ledger.stuck(&found.judgement.rule.uid).is_some(),
         })
     }
 
@@ -161,12 +161,12 @@ impl Waiter {
 }
 
 impl FailedNode {
-    fn of(node: &NodeView, standing: &NodeStatus, agent: Health) -> Option<Self> {
+    fn of(node: &NodeView, found: &NodeStatus, agent: Health) -> Option<Self> {
         let why = match agent {
-            _ if standing.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),
+            _ if found.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),
             // Not as an age, or a watch would print it anew every second.
             Health::Silent { since } => format!("its agent has been silent since {since}"),
-            Health::Alive => format!("{}, but its agent has not acted", standing::overdue(standing)?),
+            Health::Alive => format!("{}, but its agent has not acted", describe::overdue(found)?),
             _ => agent.trouble()?,
         };
         Some(Self { node: clean(&node.name), why })

@@ -9,8 +9,8 @@ use super::{
     rule::{Blocker, FailedNode, Flapper, RuleStatus, StartupTimes, Waiter},
 };
 use crate::{
+    describe,
     output::{DOUBTFUL, Page, Report, age, count, or_dash, paint, time_left},
-    standing,
 };
 
 impl Report for Fleet {
@@ -77,7 +77,7 @@ impl Fleet {
         );
     }
 
-    /// Where the rules do not have their way.
+    /// The sections on nodes that are not as the rules would have them.
     fn write_exceptions(&self, page: &mut Page) {
         let failed = self.all(|rule| &rule.failed_nodes).into_iter();
         page.section(
@@ -89,7 +89,7 @@ impl Fleet {
             "Overrides",
             &["NODE", "RULES", "BY", "ENDS IN", "REASON"],
             self.overrides.iter().map(|NodeOverride { node, order }| {
-                let (rules, left) = (standing::overridden(&order.rules), time_left(order.until).to_string());
+                let (rules, left) = (describe::overridden(&order.rules), time_left(order.until).to_string());
                 vec![node.clone(), rules, or_dash(order.author.as_ref()), left, order.reason.clone()]
             }),
         );

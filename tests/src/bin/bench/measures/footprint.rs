@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use harness::{Agent, AuditEntry};
+use harness::{Agent, AuditEntry, eventually_eq};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
@@ -74,6 +74,33 @@ pub async fn scaling(stage: &Stage, report: &mut Report) -> Result<()> {
     for ((what, light, _), (_, heavy, _)) in costs[0].into_iter().zip(costs[1]) {
         report.judge(format!("Ten times the rules and probes: {what}"), heavy / light, "×", 10.0);
     }
+    Ok(())
+}
+
+pub async fn budgets(stage: &Stage, report: &mut Report) -> Result<()> {
+    let mut costs = Vec::new();
+    for load in stage.scale.loads.map(|load| load * 2) {
+        eprintln!("Holding a node by {load} rules with maxHeld ...");
+        stage.clear().await?;
+        for signal in 0..load {
+            let mut rule = objects::rule(signal, "continuous", [0]);
+            rule["spec"]["maxHeld"] = 1.into();
+            stage.cluster.create_rule(rule).await;
+        }
+        let node = objects::node_name("budgets", load);
+        stage.wire().await?.send(objects::create(&objects::node(&node, true, 0))).await?;
+        stage.cluster.set_condition(&node, &objects::condition_type(0), "True").await;
+        let agent = stage.agent(&node).start().await;
+        let usage = Usage(agent.pid());
+        let before = usage.cpu()?;
+        stage.cluster.set_condition(&node, &objects::condition_type(0), "False").await;
+        let holds = async || agent.decisions().iter().filter(|decision| *decision == "hold").count();
+        eventually_eq("the holds", holds, load).await;
+        let cpu = ms(usage.cpu()? - before);
+        report.note(format!("{load} rules with maxHeld: CPU to hold"), cpu, "ms");
+        costs.push(cpu);
+    }
+    report.judge("Ten times the rules with maxHeld: CPU to hold", costs[1] / costs[0], "×", 15.0);
     Ok(())
 }
 

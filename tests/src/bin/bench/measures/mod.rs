@@ -29,6 +29,8 @@ pub enum Measure {
     Steady,
     /// An agent with many rules and probes, against one with a tenth of them
     Scaling,
+    /// An agent for which many rules with maxHeld hold the node at once, against one with a tenth of them
+    Budgets,
     /// Memory and processor time of an agent with every preset, and of its journalctl
     Presets,
     /// Reading a flood of lines, and a long boot log
@@ -56,6 +58,7 @@ impl Measure {
             Self::Swarm => fleet::run(stage, Kind::Swarm, report).await,
             Self::Steady => footprint::steady(stage, report).await,
             Self::Scaling => footprint::scaling(stage, report).await,
+            Self::Budgets => footprint::budgets(stage, report).await,
             Self::Presets => logs::presets(stage, report).await,
             Self::Logs => logs::floods(stage, report).await,
             Self::Shim => shim::run(stage, report).await,

@@ -54,17 +54,17 @@ fn complaint(node: &NodeView, reason: &str) -> Option<String> {
 }
 
 /// What a working agent would have done already.
-pub fn overdue(standing: &NodeStatus) -> Option<&'static str> {
-    standing.disagrees.then_some(match standing.hold_state {
+pub fn overdue(status: &NodeStatus) -> Option<&'static str> {
+    status.disagrees.then_some(match status.hold_state {
         HoldState::Held => "the taint should be gone",
         HoldState::Deferred(_) | HoldState::Released => "the taint should be there",
     })
 }
 
 /// Whether only `dryRun` keeps the rule from holding the node.
-pub fn would_hold(standing: &NodeStatus, node: &NodeView, now: Timestamp) -> bool {
-    let Judgement { rule, intent, .. } = standing.judgement;
-    (intent, standing.hold_state) == (Intent::Frozen(Freeze::DryRun), HoldState::Released)
+pub fn would_hold(status: &NodeStatus, node: &NodeView, now: Timestamp) -> bool {
+    let Judgement { rule, intent, .. } = status.judgement;
+    (intent, status.hold_state) == (Intent::Frozen(Freeze::DryRun), HoldState::Released)
         && forecast(rule, [], node, None, now.into()).action == Some(Action::WouldHold)
 }
 
@@ -125,15 +125,15 @@ pub fn flaps(node: &NodeView, rule: &Rule, now: Timestamp) -> Option<usize> {
 }
 
 /// What has come of the rule's `escalate` on a node that it holds.
-pub fn escalation(node: &NodeView, standing: &NodeStatus, now: Timestamp) -> Option<String> {
-    let (rule, ledger) = (standing.judgement.rule, &node.annotations.ledger);
+pub fn escalation(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Option<String> {
+    let (rule, ledger) = (status.judgement.rule, &node.annotations.ledger);
     if let Some(stuck) = ledger.stuck(&rule.uid) {
         return Some(clean(format!(
             "escalated with {}={} since {}",
             stuck.condition, stuck.status, stuck.since
         )));
     }
-    let escalate = rule.escalate().filter(|_| standing.judgement.intent == Intent::Hold)?;
+    let escalate = rule.escalate().filter(|_| status.judgement.intent == Intent::Hold)?;
     let due = ledger.held.get(&rule.uid)?.since?.checked_add(escalate.after).ok()?;
     Some(match now < due {
         _ if node.is_probed(escalate.condition())
