@@ -21,23 +21,23 @@ impl Core {
         let fetches = self.rules.fetches(&mut self.retries, now.uptime);
         self.requests.extend(fetches.into_iter().map(Request::ReadRule));
 
-        // A write of conditions may be slow and moves no taint, so the slots for a hold are taken meanwhile.
         let sent = self.writer.in_flight.as_ref();
-        let can_plan = sent.is_none_or(Sent::writes_conditions) && self.node.is_watched();
-        let (is_writing, is_enforcing) = (sent.is_some(), self.role() == Role::Enforcing);
+        // A write of conditions may be slow and moves no taint, so the slots for a hold are planned meanwhile.
         let has_budgets = || self.rules.rules().iter().any(|rule| rule.max_held().is_some());
+        let is_enforcing = self.role() == Role::Enforcing;
+        let can_plan = sent.is_none_or(|sent| {
+            sent.writes_conditions() && is_enforcing && !self.node.is_doubtful && has_budgets()
+        });
         let mut wake_in = None;
-        match self.node.get().filter(|_| can_plan).cloned() {
-            Some(_) if is_writing && (self.node.is_doubtful || !is_enforcing || !has_budgets()) => {}
+        match self.node.get().filter(|_| self.node.is_watched()).cloned() {
+            Some(node) if !can_plan => self.carry_on(&node, now.uptime),
             Some(node) if self.node.is_doubtful => self.read(node, now.uptime),
             Some(_) if !self.rules.has_been_current() => {}
             // No taint can move meanwhile, and a failure must not be published before its hold.
             Some(_) if self.rules.is_fetching(&self.retries) => {}
             Some(_) if self.config.start_error.is_some() && self.has_closed_the_gate() => {}
             Some(node) if now.uptime < self.writer.pace.next_at => {
-                if is_enforcing && self.state.rules_are_current {
-                    self.carry_on(&node, now.uptime);
-                }
+                self.carry_on(&node, now.uptime);
                 wake_in = Some(self.writer.pace.next_at - now.uptime);
             }
             Some(node) => {
@@ -209,6 +209,9 @@ impl Core {
 
     /// Sends the next of the requests that the last plan called for, without making a new one.
     fn carry_on(&mut self, node: &NodeView, now: Duration) {
+        if self.role() != Role::Enforcing || !self.state.rules_are_current || !self.node.is_certain() {
+            return;
+        }
         self.requests.extend(self.budget.next_queued(node, &self.retries, now));
         self.requests.extend(self.rules.next_look_ups(&self.retries, now).into_iter().map(Request::ReadRule));
     }
