@@ -112,7 +112,7 @@ impl Budget {
     pub fn doubt(&mut self, now: Duration) {
         self.owned.unconfirm(|_| true);
         (self.listed, self.reply_is_stale) = (None, true);
-        self.creates.clear();
+        self.clear_queues();
         self.audit_from(now);
         self.raise_barrier(now);
     }
@@ -127,6 +127,11 @@ impl Budget {
     /// The other agent on this node may have sent a create just before the takeover, so list the Leases again.
     pub fn change_hands(&mut self, now: Duration) {
         self.audits.extend([now, now + LATEST_LANDING]);
+    }
+
+    fn clear_queues(&mut self) {
+        self.creates.clear();
+        self.deletes.clear();
     }
 
     fn audit_from(&mut self, now: Duration) {
@@ -226,6 +231,9 @@ impl Budget {
         self.may_have_slots |= rules
             .iter()
             .any(|rule| rule.escalate().is_some() || rule.spec().is_some_and(|spec| spec.max_held.is_some()));
+        if !state.rules_are_current {
+            self.clear_queues();
+        }
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
         if self.inherited_until.take_if(|until| *until <= now).is_some() {

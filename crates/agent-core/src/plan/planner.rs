@@ -298,14 +298,22 @@ impl<'a> Planner<'a> {
     fn changed(&self, targets: &[&Target], in_order: bool) -> Vec<Target> {
         let Some(write) = self.draft(targets.iter().copied(), in_order) else { return Vec::new() };
         let decided = BTreeSet::from_iter(write.decisions.iter().map(|it| (&it.rule, &it.taint)));
-        let differs = |id: &str| records_differ(&self.node.annotations.ledger, &write.ledger, id);
+        let ledger = &self.node.annotations.ledger;
+        let differs = |id: &str| records_differ(ledger, &write.ledger, id);
+        // A successor and its predecessor change each other's markers, so for those the draft does not tell whose it is.
+        let predecessors = BTreeSet::from_iter(self.rules.iter().filter_map(Rule::predecessor));
+        let markers_differ = ledger.completed != write.ledger.completed;
+        let is_related =
+            |rule: &Rule| rule.predecessor().is_some() || predecessors.contains(rule.name.as_str());
         let is_changed = |target: &Target| {
+            let Some(Group { judgements, gone, .. }) = self.groups.get(target) else { return false };
+            let mut rules = judgements.iter().map(|judgement| judgement.rule);
+            if markers_differ && rules.clone().any(is_related) {
+                return self.draft([target], in_order).is_some();
+            }
             let is_decided = |name| matches!(target, Target::Taint(id) if decided.contains(&(name, id)));
-            self.groups.get(target).is_some_and(|Group { judgements, gone, .. }| {
-                let mut rules = judgements.iter().map(|judgement| judgement.rule);
-                rules.any(|rule| differs(&rule.uid) || differs(&rule.name) || is_decided(&rule.name))
-                    || gone.iter().any(|id| differs(id))
-            })
+            rules.any(|rule| differs(&rule.uid) || differs(&rule.name) || is_decided(&rule.name))
+                || gone.iter().any(|id| differs(id))
         };
         targets.iter().copied().filter(|target| is_changed(target)).cloned().collect()
     }
