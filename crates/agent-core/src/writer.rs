@@ -42,8 +42,10 @@ pub struct Writer {
     pub in_flight: Option<Sent>,
     /// A write whose reply was lost. The next read tells whether it landed.
     pub unconfirmed: Option<Sent>,
-    /// The server has asked for no request until then.
+    /// The server has asked for no request until then. Only a hold is sent all the same.
     pub paused_until: Duration,
+    /// What `paused_until` was when the last write was sent.
+    pause_passed: Duration,
     pub pace: Pace,
     /// How many of the targets that keep failing to try in one write.
     pub retry_size: usize,
@@ -81,8 +83,7 @@ impl Writer {
     /// Notes that a write is sent, and for a retry how many targets it has. Most of those may have failed only
     /// because they shared a write with one that is refused, so each retry that lands doubles the size of the next.
     pub fn note_sent(&mut self, retried: Option<usize>) {
-        // Only a hold is sent during a pause. If the server is still busy, it will say so again.
-        self.paused_until = Duration::ZERO;
+        self.pause_passed = self.paused_until;
         self.next_retry_size = retried.map(|targets| targets * 2);
         if retried.is_some() {
             self.retry_size = 1;
@@ -96,6 +97,11 @@ impl Writer {
         let count =
             |target: &Target| (target.clone(), self.passed_over.get(target).map_or(1, |count| count + 1));
         self.passed_over = others.map(count).collect();
+    }
+
+    /// A hold that was sent during a pause may meet a conflict, and then needs a read to go on.
+    pub fn may_read(&self, now: Duration) -> bool {
+        now >= self.paused_until || self.pause_passed == self.paused_until
     }
 
     pub fn is_narrow(&self, now: Duration) -> bool {

@@ -80,7 +80,10 @@ async fn a_hold_does_not_wait_out_the_retry_after_of_a_condition() {
     let (proxy, _agent) = with_spoiled_conditions(&scene, Fault::Busy(3600), &NO_SETTLING).await;
     scene.report("False").await;
     scene.held().await;
-    assert_eq!(proxy.seen(|seen| seen.is_on("status")).len(), 1, "the condition did not wait");
+    let taint = format!("{}-second", scene.taint);
+    scene.add_sibling("second", CONDITION, json!({"taint": {"key": taint, "effect": "NoSchedule"}})).await;
+    scene.wait_held(&scene.name, &taint).await;
+    assert_eq!(proxy.seen(|seen| seen.is_on("status")).len(), 1, "the pause ended first, or was ignored");
 }
 
 #[tokio::test]

@@ -112,7 +112,7 @@ impl Core {
     }
 
     fn read(&mut self, before: Arc<NodeView>, now: Duration) {
-        if self.retries.is_due(&Work::ReadNode, now) && now >= self.writer.paused_until {
+        if self.retries.is_due(&Work::ReadNode, now) && self.writer.may_read(now) {
             self.send(before, None, now);
         }
     }
