@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use agent_core::probes::{Outcome, ProbeReport, Problem, result_name, verdict};
 use comfy_table::Table;
 use daemon::Shutdown;
 use futures_util::{StreamExt, stream};
 use probe_config::for_node;
 use serde::Serialize;
 
-use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Outcome, Probe, Runner, Shared};
+use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Probe, Shared, Standalone};
 
 /// Enough to hide a few slow probes, and few enough for the usual limit of 1,024 descriptors.
 const AT_ONCE: usize = 128;
@@ -118,20 +119,28 @@ pub async fn run(args: Args) -> ExitCode {
 }
 
 async fn probe_all(probes: Vec<Probe>, shared: Arc<Shared>) -> Vec<Row> {
-    let runs = probes.into_iter().map(Arc::new).enumerate().map(|(place, probe)| {
-        let mut runner = Runner::new(probe.clone(), shared.clone());
-        async move { (place, Row::of(&probe, &runner.once().await, probes::needs_cluster(&probe))) }
-    });
+    let row = async |probe: Probe| {
+        if probe.needs_cluster() {
+            let problem = Problem::unknown("NoCluster", "needs the cluster, so only `run` can probe it");
+            return Row::of(&probe, &Err(problem), true);
+        }
+        let mut running = Standalone::of(probe.clone(), shared.clone());
+        loop {
+            if let ProbeReport::Ran { outcome, .. } = running.next_report().await {
+                return Row::of(&probe, &outcome, false);
+            }
+        }
+    };
+    let runs = probes.into_iter().enumerate().map(async |(place, probe)| (place, row(probe).await));
     let rows = stream::iter(runs).buffer_unordered(AT_ONCE).collect::<std::collections::BTreeMap<_, _>>();
     rows.await.into_values().collect()
 }
 
 fn replay(probes: &[Probe], saved: &Path) -> Result<Vec<Row>, String> {
-    let logs = Vec::from_iter(probes.iter().filter_map(Probe::log));
-    if logs.is_empty() {
+    if probes.iter().all(|probe| probe.log().is_none()) {
         return Err("there is no log probe to give the saved log to".into());
     }
-    let outcomes = File::open(saved).and_then(|file| probes::replay(&logs, &mut BufReader::new(file)));
+    let outcomes = File::open(saved).and_then(|file| probes::replay(probes, &mut BufReader::new(file)));
     let outcomes =
         outcomes.map_err(|error| format!("cannot read {}: {}", saved.display(), probes::cause(&error)))?;
     let mut outcomes = outcomes.into_iter();
@@ -144,19 +153,19 @@ fn replay(probes: &[Probe], saved: &Path) -> Result<Vec<Row>, String> {
 
 impl Row {
     fn of(probe: &Probe, outcome: &Outcome, is_skipped: bool) -> Self {
-        let verdict = probes::verdict(probe, outcome);
+        let verdict = verdict(probe, outcome);
         Self {
             condition: probe.name.clone(),
             kind: probe.kind(),
-            result: if is_skipped { "skipped" } else { probes::result_name(outcome) },
+            result: if is_skipped { "skipped" } else { result_name(outcome) },
             status: (!is_skipped && !probe.makes_events).then_some(verdict.status),
-            reason: if probe.makes_events && probes::result_name(outcome) == "fail" {
+            reason: if probe.makes_events && result_name(outcome) == "fail" {
                 probe.name.clone()
             } else {
                 verdict.reason
             },
             message: verdict.message,
-            needs_cluster: probes::needs_cluster(probe),
+            needs_cluster: probe.needs_cluster(),
             has_node_selector: probe.node_selector.is_some(),
             is_event: probe.makes_events,
         }

@@ -1,6 +1,10 @@
 use std::{io, process::ExitCode};
 
-use agent::{check, driver, probes::launcher, status, wait};
+use agent::{
+    check, driver,
+    probes::{handle, launcher},
+    status, wait,
+};
 use clap::Parser;
 use tokio::runtime::{Builder, LocalOptions};
 
@@ -17,6 +21,8 @@ enum Command {
     Wait(wait::Args),
     #[command(name = launcher::NAME, hide = true)]
     LaunchProbe(launcher::Args),
+    #[command(name = handle::NAME, hide = true)]
+    ReadInput(handle::Args),
 }
 
 fn main() -> io::Result<ExitCode> {
@@ -26,6 +32,7 @@ fn main() -> io::Result<ExitCode> {
         Command::Status(args) => block_on(status::run(args)),
         Command::Wait(args) => block_on(wait::run(args)),
         Command::LaunchProbe(args) => Ok(launcher::run(args)),
+        Command::ReadInput(args) => Ok(handle::run(args)),
     }
 }
 

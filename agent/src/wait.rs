@@ -1,16 +1,16 @@
 //! `wait`: blocks until local probes pass, for a unit's `ExecStartPre=`.
 
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use agent_core::probes::{ProbeReport, verdict};
 use futures_util::future::join_all;
 use probe_config::values::Span;
 use rules::duration::Human;
-use tokio::sync::watch;
 
 use crate::check::{BAD_INPUT, Source, unless_interrupted};
-use crate::probes::{self, Probe, Runner, Shared, Tracker, lock};
+use crate::probes::{Probe, Shared, Standalone};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,7 +40,7 @@ pub async fn run(args: Args) -> ExitCode {
         }
     };
     let shared = args.source.shared();
-    let waits = probes.into_iter().map(|probe| wait_for(probe.into(), shared.clone(), args.timeout.0));
+    let waits = probes.into_iter().map(|probe| wait_for(probe, shared.clone(), args.timeout.0));
     match unless_interrupted(join_all(waits)).await {
         Some(passed) if !passed.contains(&false) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
@@ -55,7 +55,7 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
         Some(_) if writers(condition).len() > 1 => Err(format!(
             "{condition} has a probe for each of several kinds of node; choose with --node-labels"
         )),
-        Some(probe) if probes::needs_cluster(probe) => Err(format!(
+        Some(probe) if probe.needs_cluster() => Err(format!(
             "{condition} is a `{}` probe, which needs the cluster and a running kubelet; wait for a local probe",
             probe.kind()
         )),
@@ -74,23 +74,25 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
 }
 
 /// Whether the probe passed in time. Says what it is waiting for whenever the reason changes.
-async fn wait_for(probe: Arc<Probe>, shared: Arc<Shared>, timeout: Duration) -> bool {
-    let condition = &probe.name;
-    let tracker = Mutex::new(Tracker::new(probe.clone()));
-    let (report, mut passing) = watch::channel(false);
+async fn wait_for(probe: Probe, shared: Arc<Shared>, timeout: Duration) -> bool {
+    let (condition, mut running) = (&probe.name, Standalone::of(probe.clone(), shared));
     let (mut reason, mut message) = (String::new(), String::from("its first run has not ended"));
-    let probing = Runner::new(probe.clone(), shared).repeat(&tracker, |outcome, _| {
-        let verdict = probes::verdict(&probe, outcome);
-        if outcome.is_err() && verdict.reason != reason {
-            eprintln!("waiting for {condition}: {}", verdict.message);
+    let probing = async {
+        loop {
+            match running.next_report().await {
+                ProbeReport::Ran { outcome, .. } => {
+                    let verdict = verdict(&probe, &outcome);
+                    if outcome.is_err() && verdict.reason != reason {
+                        eprintln!("waiting for {condition}: {}", verdict.message);
+                    }
+                    (reason, message) = (verdict.reason, verdict.message);
+                }
+                ProbeReport::StatusChanged { is_passing: true, .. } => return,
+                _ => {}
+            }
         }
-        (reason, message) = (verdict.reason, verdict.message);
-        report.send_replace(lock(&tracker).is_passing());
-    });
-    let passed = tokio::select! {
-        never = probing => match never {},
-        passed = tokio::time::timeout(timeout, passing.wait_for(|passing| *passing)) => passed.is_ok(),
     };
+    let passed = tokio::time::timeout(timeout, probing).await.is_ok();
     match passed {
         true => eprintln!("{condition} passes: {message}"),
         false => eprintln!("error: {condition} did not pass within {}: {message}", Human(timeout)),

@@ -73,7 +73,17 @@ fn assert_node_is_read_whole(format: Format, member: &Member) {
             Some(("held", uid)) => json!(ledger.held[uid]),
             Some(("pending", uid)) => json!(ledger.pending[uid]),
             Some((_, rest)) => json!(ledger.completed[rest.strip_prefix("completed-").unwrap()]),
-            None if key == "agent" => json!(read.agent),
+            None if key == "agent" => {
+                // Format 2 marks one file, and tells it by its first line rather than by what has been read of it.
+                let bookmarks =
+                    value.get_mut("bookmarks").and_then(Value::as_object_mut).into_iter().flatten();
+                for (_, bookmark) in bookmarks {
+                    let Some(mut file) = bookmark.as_object_mut().unwrap().remove("file") else { continue };
+                    file.as_object_mut().unwrap().remove("head");
+                    bookmark["files"] = json!({"marks": [file]});
+                }
+                json!(read.agent)
+            }
             None if key == "history" => json!(ledger.history),
             None if key == "acknowledged" => json!(read.acknowledged),
             None => {

@@ -9,6 +9,7 @@ mod crd;
 mod demo;
 mod fixtures;
 mod local_cluster;
+mod logs;
 mod monitoring;
 mod plugin;
 mod probes;

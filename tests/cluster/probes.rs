@@ -137,11 +137,6 @@ async fn a_tainted_device_does_not_count_whether_its_driver_or_a_rule_has_tainte
     }
     let cluster = options.start().await;
     let (rest, taint_rules) = (cluster.rest(), format!("/apis/resource.k8s.io/{version}/devicetaintrules"));
-    let right = json!({"apiGroups": ["resource.k8s.io"], "resources": ["devicetaintrules"], "verbs": ["list", "watch"]});
-    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/node-readiness-agent";
-    let mut rights = rest.get(role).await.unwrap()["rules"].take();
-    rights.as_array_mut().unwrap().push(right);
-    rest.merge_patch(role, &json!({"rules": rights})).await.unwrap();
     let (node, _agent) =
         booted(&cluster, on_events("dra", json!({"driver": "gpu.example.com", "min": 2}))).await;
     if minor < 34 {

@@ -15,13 +15,14 @@ fn probes() -> Value {
         {"condition": "Pods", "log": log(None, "^from a pod")},
         {"condition": "Kernel", "log": {"from": "kernel", "patterns": [{"matches": "fatal"}]}},
         {"condition": "Stable", "restarts": {"units": ["flaky", "containerd"], "count": 3, "within": "1h"}, "interval": "1s"},
+        {"condition": "Joined", "restarts": {"units": ["late"], "count": 2}, "retryInterval": "5s"},
     ])
 }
 
 async fn say(node: &Machine, unit: &str, text: &str) {
     // It lingers, or journald might not learn whose line it was.
     let script = format!(
-        "printf '{text}\\n'; until journalctl -q _SYSTEMD_INVOCATION_ID=$$INVOCATION_ID | grep -q .; do sleep 0.1; done"
+        "printf '{text}\\n'; until journalctl -q --namespace=\\* _SYSTEMD_INVOCATION_ID=$$INVOCATION_ID | grep -q .; do sleep 0.1; done"
     );
     node.write("/run/say", script.replace("$$", "$")).await;
     node.sh(&format!("systemd-run --quiet --wait --unit {unit} --property SyslogIdentifier=app sh /run/say"))
@@ -75,6 +76,16 @@ async fn play(lab: &Lab, node: &Machine, restart: &str) {
     node.sh("systemctl stop flaky").await.ok();
     acknowledge(lab, node, "Stable").await;
     assert_eq!(lab.node(&node.name).await.condition_status("Pods"), Some("True"));
+
+    say(node, "app --property LogNamespace=apart", "fatal in a namespace").await;
+    wait_message(lab, node, "Unit", "False", "fatal in a namespace").await;
+
+    // Restarted while it waits for its next restart, it keeps systemd's count.
+    node.write("/run/late", "test -e /run/joined && exec sleep 1d").await;
+    node.sh(&format!("systemd-run --unit late {} sh /run/late", crash.replace("0.3", "3"))).await.ok();
+    wait_message(lab, node, "Joined", "False", "restarted late.service").await;
+    node.sh("touch /run/joined; systemctl restart late").await.ok();
+    wait_message(lab, node, "Joined", "True", "").await;
 }
 
 #[tokio::test]

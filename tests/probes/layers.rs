@@ -6,7 +6,7 @@ use std::fs;
 use harness::repo;
 
 /// Each may use those before it.
-const LAYERS: [&str; 4] = ["outcome", "host", "kinds", "engine"];
+const LAYERS: [&str; 5] = ["outcome", "host", "logs", "kinds", "engine"];
 
 /// The code of each file in a layer, by module name, without comments and tests.
 fn modules(layer: &str) -> BTreeMap<String, String> {

@@ -1,21 +1,18 @@
-//! Log probes on files and saved logs. The journal's are among the tests on real nodes, and the kernel's in the VM.
+//! Log probes on files and saved logs. The journal's are among the tests on a cluster, and the kernel's in the VM.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use agent::probes::{Host, Prober};
-use harness::{Output, eventually_eq};
+use harness::Output;
 use probe_config::presets::Preset;
 use serde_json::{Value, json};
 
+use crate::rig::Rig;
 use crate::support::{Folder, agent, check_in, rows};
 
-/// A prober on `/app.log`, in which `bad` fails and `good` clears.
-struct Followed {
-    root: Folder,
-    prober: Prober,
-}
+/// A probe of `/app.log`, in which `bad` fails and `good` clears.
+struct Followed(Rig);
 
 impl Followed {
     async fn start(mut log: Value) -> Self {
@@ -23,16 +20,17 @@ impl Followed {
         root.write("app.log", "");
         (log["from"], log["clearedBy"]) = (json!("/app.log"), json!("^good$"));
         log["patterns"] = json!([{"matches": r"^bad \d", "reason": "Bad"}]);
-        let probes = root.probes([json!({"log": log, "interval": "100ms"})]);
-        let prober =
-            Prober::start(&[probes], Host::new(root.path().into()), String::new(), &mut Default::default());
-        let followed = Self { root, prober: prober.unwrap() };
+        root.write(
+            "probes.d/a.yaml",
+            json!({"probes": [{"condition": "p0", "log": log, "interval": "100ms"}]}).to_string(),
+        );
+        let mut followed = Self(Rig::start(root));
         followed.says("True").await;
         followed
     }
 
     fn path(&self) -> PathBuf {
-        self.root.at("app.log")
+        self.0.root.at("app.log")
     }
 
     fn append(&self, bytes: impl AsRef<[u8]>) {
@@ -46,20 +44,20 @@ impl Followed {
     }
 
     /// The matched line, or else the status.
-    async fn says(&self, wanted: &str) {
-        let look = async || match self.prober.verdicts().remove("p0").flatten() {
+    async fn says(&mut self, wanted: &str) {
+        let look = |rig: &Rig| match rig.probes().verdicts().remove("p0").flatten() {
             Some(verdict) if verdict.reason == "Bad" => verdict.message,
             verdict => verdict.map(|it| it.status.to_string()).unwrap_or_default(),
         };
-        eventually_eq("the verdict", look, wanted).await;
+        self.0.until(look, |said| said == wanted).await;
     }
 }
 
 #[tokio::test]
 async fn a_file_is_followed_through_rename_truncation_and_deletion() {
-    let log = Followed::start(json!({})).await;
+    let mut log = Followed::start(json!({})).await;
     let mut writer = File::options().append(true).open(log.path()).unwrap();
-    fs::rename(log.path(), log.root.at("app.log.1")).unwrap();
+    fs::rename(log.path(), log.0.root.at("app.log.1")).unwrap();
     log.append("");
     writer.write_all(b"bad 1\n").unwrap();
     log.says("bad 1").await;
@@ -82,23 +80,23 @@ async fn a_file_is_followed_through_rename_truncation_and_deletion() {
 
 #[tokio::test]
 async fn odd_lines_are_read_as_far_as_they_can_be_and_losses_are_counted() {
-    let log = Followed::start(json!({})).await;
+    let mut log = Followed::start(json!({})).await;
     log.append("bad 1\nba");
     log.says("bad 1").await;
     log.append(b"d 2 \xff\x1b[2J\r\n");
     log.says("bad 2 \u{fffd} [2J").await;
     log.append("x".repeat(9 << 20) + "\ngood\n");
     log.says("True").await;
-    assert_eq!(log.prober.problems().lost_lines, [("p0".to_owned(), 1)]);
+    assert_eq!(log.0.probes().problems().lost_lines, [("p0".to_owned(), 1)]);
 }
 
 #[tokio::test]
 async fn a_failure_takes_its_count_and_ends_when_the_window_has_slid_past() {
-    let log = Followed::start(json!({"count": 3, "within": "5s"})).await;
+    let mut log = Followed::start(json!({"count": 3, "within": "5s"})).await;
     log.append("bad 1\nbad 2\ngood\nbad 3\nbad 4\nbad 5\n");
     log.says("bad 5").await;
     log.says("True").await;
-    assert_eq!(log.prober.problems().counts["Bad"], 1);
+    assert_eq!(log.0.probes().problems().counts["Bad"], 1);
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ mod log;
 mod machine;
 mod prober;
 mod process;
+mod rig;
 mod support;
 mod tcp;
 mod tls;

@@ -1,85 +1,19 @@
-//! The prober as the agent's loop uses it: events, thresholds, reload and metrics.
+//! Probes as the agent's loop drives them: events, thresholds, reload and metrics.
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
 use std::time::Duration;
 
-use agent::probes::{Host, Prober};
-use harness::{PATIENCE, eventually, eventually_eq};
-use prometheus_client::registry::Registry;
+use harness::PATIENCE;
 use rules::NodeView;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
+use crate::rig::{Rig, text};
 use crate::support::{Folder, Web};
-
-/// A prober on a scratch host root, with its files in `probes.d` there.
-struct Rig {
-    root: Folder,
-    prober: Prober,
-    registry: Registry,
-}
-
-impl Rig {
-    fn start(root: Folder) -> Self {
-        let mut registry = Registry::default();
-        let prober = Prober::start(
-            &[root.at("probes.d")],
-            Host::new(root.path().into()),
-            String::new(),
-            &mut registry,
-        )
-        .unwrap();
-        Self { root, prober, registry }
-    }
-
-    fn with(probes: &[Value]) -> Self {
-        let root = Folder::new();
-        root.write("probes.d/a.yaml", text(probes));
-        Self::start(root)
-    }
-
-    /// As in `a=True b=-`, and `!` if the files are broken.
-    fn state(&self) -> String {
-        let verdicts = self.prober.verdicts().into_iter();
-        let verdicts =
-            verdicts.map(|(name, it)| format!("{name}={}", it.map_or("-", |it| it.status.as_str())));
-        verdicts.chain(self.prober.config_error().map(|_| "!".into())).collect::<Vec<_>>().join(" ")
-    }
-
-    /// Waits, on `changed` alone, for that state. Returns the others on the way.
-    async fn reaches(&mut self, wanted: &str) -> Vec<String> {
-        let mut seen = Vec::new();
-        while self.state() != wanted {
-            seen.push(self.state());
-            timeout(PATIENCE, self.prober.changed())
-                .await
-                .unwrap_or_else(|_| panic!("no {wanted} after {seen:?}"));
-        }
-        seen
-    }
-
-    fn metrics(&self) -> String {
-        let mut page = String::new();
-        prometheus_client::encoding::text::encode(&mut page, &self.registry).unwrap();
-        page
-    }
-
-    fn runs(&self, condition: &str, result: &str) -> u32 {
-        let series = format!(r#"probe_results_total{{condition="{condition}",result="{result}"}} "#);
-        self.metrics().lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
-    }
-
-    async fn wait_runs(&self, condition: &str, result: &str, count: u32) {
-        eventually("more runs", async || self.runs(condition, result), |runs| *runs >= count).await;
-    }
-}
-
-fn text(probes: &[Value]) -> String {
-    json!({"probes": probes}).to_string()
-}
 
 /// A file probe that never polls again, so that only an event can change its verdict.
 fn on_events(condition: &str, file: Value) -> Value {
@@ -142,8 +76,8 @@ async fn a_silent_server_delays_no_other_probe_and_is_asked_once_at_a_time() {
     let web = Web::default();
     let url = format!("http://{}/silent", web.listen("127.0.0.1:0").await);
     let stuck = json!({"condition": "stuck", "http": {"url": url}, "interval": "100ms", "timeout": "1h"});
-    let rig = Rig::with(&[stuck, with(exists("brisk", "/"), "interval", json!("100ms"))]);
-    eventually_eq("requests", async || web.requests().len(), 1).await;
+    let mut rig = Rig::with(&[stuck, with(exists("brisk", "/"), "interval", json!("100ms"))]);
+    rig.until(|_| web.requests().len(), |count| *count == 1).await;
     rig.wait_runs("brisk", "pass", rig.runs("brisk", "pass") + 4).await;
     assert_eq!((rig.state(), web.requests().len()), ("brisk=True stuck=-".into(), 1));
 }
@@ -154,12 +88,13 @@ async fn a_run_that_times_out_closes_its_connection() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let probe = json!({"condition": "a", "timeout": "200ms"});
-        let _rig = Rig::with(&[match kind {
+        let mut rig = Rig::with(&[match kind {
             "grpc" => with(probe, "grpc", json!({"address": address})),
             _ => {
                 with(probe, "http", json!({"url": format!("{kind}://{address}"), "insecureSkipVerify": true}))
             }
         }]);
+        rig.reaches("a=False").await;
         let (mut silent, _) = listener.accept().await.unwrap();
         let _ended = timeout(PATIENCE, silent.read_to_end(&mut Vec::new())).await.expect(kind);
     }
@@ -184,7 +119,7 @@ async fn a_broken_edit_keeps_the_last_good_set_until_it_is_mended() {
     rig.reaches("a=False").await;
     rig.root.write("probes.d/b.yaml", "probes:\n- oops");
     rig.reaches("a=False !").await;
-    assert_eq!(rig.prober.config_error().unwrap().line, Some(2));
+    assert!(rig.probes().config_error().unwrap().contains("b.yaml:2"));
     assert!(rig.metrics().contains("config_valid 0"));
     rig.root.write("ready", "");
     rig.reaches("a=True !").await;
@@ -201,7 +136,7 @@ async fn a_file_that_is_being_saved_is_not_loaded_half_way() {
     // For over a second the file is valid, and empty.
     for _ in 0..25 {
         rig.root.write("probes.d/a.yaml", "# saving");
-        let _nothing = timeout(Duration::from_millis(50), rig.prober.changed()).await;
+        let _nothing = timeout(Duration::from_millis(50), rig.until(Rig::state, |it| it != "a=True")).await;
         assert_eq!(rig.state(), "a=True");
     }
     rig.root.write("probes.d/a.yaml", text(&[exists("a", "/"), exists("b", "/")]));
@@ -230,12 +165,14 @@ async fn a_probe_with_a_selector_runs_only_while_the_node_has_the_labels() {
     let selective = with(exists("gpu", "/"), "nodeSelector", json!({"matchLabels": {"pool": "gpu"}}));
     let mut rig = Rig::with(&[exists("all", "/"), selective]);
     rig.reaches("all=True").await;
-    let node = |pool: &str| NodeView { labels: [("pool".into(), pool.into())].into(), ..NodeView::default() };
+    let node = |pool: &str| {
+        Arc::new(NodeView { labels: [("pool".into(), pool.into())].into(), ..NodeView::default() })
+    };
 
-    rig.prober.observe(Some(&node("gpu")));
+    rig.observe(&node("gpu"));
     assert_eq!(rig.state(), "all=True gpu=-");
     rig.reaches("all=True gpu=True").await;
-    rig.prober.observe(Some(&node("cpu")));
+    rig.observe(&node("cpu"));
     assert_eq!(rig.state(), "all=True");
     assert!(!rig.metrics().contains("gpu"));
 }

@@ -19,6 +19,7 @@ mod audit;
 mod cluster;
 mod command;
 pub mod fleet;
+mod journald;
 mod node;
 mod port;
 mod process;
@@ -26,6 +27,7 @@ mod programs;
 mod recorder;
 mod rest;
 mod rule;
+mod sandbox;
 pub mod tools;
 mod wait;
 
@@ -34,6 +36,7 @@ use std::path::{Path, PathBuf};
 pub use audit::AuditEntry;
 pub use cluster::{Cluster, Identity, Options, Shared};
 pub use command::{Output, Run};
+pub use journald::Journald;
 pub use node::{NodeExt, taint};
 pub use port::Port;
 pub use process::{Process, scratch};
@@ -42,6 +45,7 @@ pub use recorder::Recorder;
 pub use rest::Rest;
 pub use rule::{RULES, rule};
 pub use rustix::process::Signal;
+pub use sandbox::Sandbox;
 pub use wait::{PATIENCE, eventually, eventually_eq, eventually_within};
 
 /// A path in the repository.

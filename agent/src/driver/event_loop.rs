@@ -7,15 +7,14 @@ use daemon::{Shutdown, server::Query, until_shared_tick};
 use tokio::{signal::unix::Signal, sync::mpsc, time::sleep};
 use tracing::info;
 
-use super::{clock::Clock, link::Link};
+use super::link::Link;
 use crate::{
-    probes::Prober,
+    probes::{Prober, clock},
     report::{Introspection, Reporter, Systemd},
 };
 
 pub struct Agent {
     pub core: Core,
-    pub clock: Clock,
     pub link: Link,
     pub prober: Prober,
     pub reporter: Reporter,
@@ -30,11 +29,15 @@ impl Agent {
             self.act();
             let deadlines = self.core.next_deadline().into_iter().chain(self.systemd.deadlines());
             // The tick bounds how late a jump of the clock is noticed.
-            let nap = deadlines.map(|at| self.clock.until(at)).fold(until_shared_tick(), Duration::min);
+            let nap = deadlines.map(clock::until).fold(until_shared_tick(), Duration::min);
             tokio::select! {
                 () = shutdown.requested() => break,
                 input = self.link.next() => self.take(input),
-                () = self.prober.changed() => {}
+                first = self.prober.next() => {
+                    for observation in [first].into_iter().chain(self.prober.waiting()) {
+                        self.core.handle(Input::Probes(observation), clock::now());
+                    }
+                }
                 Some(query) = self.queries.recv() => {
                     let answer = self.introspect().answer(query.route);
                     query.answer(answer);
@@ -55,19 +58,17 @@ impl Agent {
             let config = self.core.config();
             self.prober.connect(client.clone(), &config.node_name, &config.boot);
         }
-        self.core.handle(input, self.clock.now());
-        self.prober.observe(self.core.node());
+        self.core.handle(input, clock::now());
+        self.core.node().into_iter().for_each(|node| self.prober.observe(node));
     }
 
     fn act(&mut self) {
-        let (now, config_error) = (self.clock.now(), self.prober.config_error().map(ToString::to_string));
-        let (verdicts, bookmarks) = (self.prober.verdicts(), self.prober.bookmarks());
-        self.core.handle(Input::Verdicts { verdicts, bookmarks, config_error }, now);
+        let now = clock::now();
+        while let Some(command) = self.core.next_command(now) {
+            self.prober.execute(command);
+        }
         self.link.send_requests(&mut self.core, now);
         self.reporter.take_reports(&mut self.core, self.link.client(), now);
-        for (reason, notice) in self.prober.take_notices(now.uptime) {
-            self.reporter.notice(&self.core, self.link.client(), reason, &notice);
-        }
         if self.systemd.is_present() {
             let is_decided = self.core.has_no_node() || self.core.has_decided();
             self.systemd.report(self.introspect().headline(), is_decided, now.uptime);
@@ -77,10 +78,9 @@ impl Agent {
     fn introspect(&self) -> Introspection<'_> {
         Introspection {
             core: &self.core,
-            prober: &self.prober,
             reporter: &self.reporter,
             credentials_problem: self.link.connector.problem(),
-            now: self.clock.now(),
+            now: clock::now(),
         }
     }
 }

@@ -4,13 +4,12 @@
 mod api;
 mod args;
 mod boot;
-mod clock;
 mod event_loop;
 mod link;
 
 use std::{error::Error, process::ExitCode, time::Duration};
 
-use agent_core::{Config, Core};
+use agent_core::{Config, Core, Input};
 pub use args::Args;
 use daemon::{Shutdown, client::Connector, server};
 use prometheus_client::registry::Registry;
@@ -21,11 +20,11 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use self::{clock::Clock, event_loop::Agent, link::Link};
+use self::{event_loop::Agent, link::Link};
 use crate::{
     PROGRAM,
     check::BAD_INPUT,
-    probes::{Host, Prober},
+    probes::{Host, Prober, Shared, clock},
     report::{Reporter, Systemd},
 };
 
@@ -57,19 +56,20 @@ pub async fn run(args: Args) -> ExitCode {
 }
 
 async fn start(args: &Args) -> Result<Agent, StartError> {
-    let (clock, hangup) = (Clock::start(), signal(SignalKind::hangup())?);
-    let mut registry = daemon::metrics::registry();
-    let host = Host::new(args.host_root.clone());
-    let prober = Prober::start(&args.probes, host, args.node_name(), &mut registry)?;
+    let hangup = signal(SignalKind::hangup())?;
+    let mut prober = Prober::new(Shared::new(Host::new(args.host_root.clone()), args.node_name()));
+    let files = prober.follow_files(&args.probes)?;
     let systemd = Systemd::new(args.gate_timeout);
     let (config, link) = configure(args, &systemd)?;
     let observing = if args.observe { ", observing only" } else { "" };
     info!("{} starting for node {} in {} mode{observing}", config.program, config.node_name, args.mode);
+    let queries = server::listen(args.listen()).await?;
+    let mut core = Core::new(config, clock::now());
+    core.handle(Input::Probes(files), clock::now());
     Ok(Agent {
-        queries: server::listen(args.listen()).await?,
-        core: Core::new(config, clock.now()),
-        reporter: Reporter::new(registry),
-        clock,
+        reporter: Reporter::new(daemon::metrics::registry()),
+        queries,
+        core,
         link,
         prober,
         systemd,
@@ -104,9 +104,9 @@ fn configure(args: &Args, systemd: &Systemd) -> Result<(Config, Link), StartErro
 async fn close_the_gate(args: &Args, start_error: String) -> Result<(), StartError> {
     let systemd = Systemd::new(args.gate_timeout);
     let (config, link) = configure(args, &systemd)?;
-    let clock = Clock::start();
-    let core = Core::new(Config { start_error: Some(start_error), ..config }, clock.now());
-    if timeout(args.gate_timeout, drive(core, link, &clock, Core::has_closed_the_gate)).await.is_err() {
+    let started = clock::now();
+    let core = Core::new(Config { start_error: Some(start_error), ..config }, started);
+    if timeout(args.gate_timeout, drive(core, link, Core::has_closed_the_gate)).await.is_err() {
         warn!(
             reason = "GateMissed",
             "the gate was missed: after {}, the Node may still show the last boot's passes",
@@ -114,30 +114,30 @@ async fn close_the_gate(args: &Args, start_error: String) -> Result<(), StartErr
         );
     }
     if systemd.is_present() {
-        sleep(clock.until(SHORTEST_ATTEMPT)).await;
+        sleep(clock::until(started.uptime + SHORTEST_ATTEMPT)).await;
     }
     Ok(())
 }
 
 /// For measuring a fleet that has more agents than the machine can have processes.
 pub async fn run_without_probes(args: &Args) -> Result<(), StartError> {
-    let ((config, link), clock) = (configure(args, &Systemd::new(args.gate_timeout))?, Clock::start());
-    drive(Core::new(config, clock.now()), link, &clock, |_| false).await;
+    let (config, link) = configure(args, &Systemd::new(args.gate_timeout))?;
+    drive(Core::new(config, clock::now()), link, |_| false).await;
     Ok(())
 }
 
 /// [`Agent::run`] with no probes, health server or signals.
-async fn drive(mut core: Core, mut link: Link, clock: &Clock, is_done: fn(&Core) -> bool) {
+async fn drive(mut core: Core, mut link: Link, is_done: fn(&Core) -> bool) {
     let mut reporter = Reporter::new(Registry::default());
     loop {
-        link.send_requests(&mut core, clock.now());
-        reporter.take_reports(&mut core, link.client(), clock.now());
+        link.send_requests(&mut core, clock::now());
+        reporter.take_reports(&mut core, link.client(), clock::now());
         if is_done(&core) {
             return;
         }
-        let nap = core.next_deadline().map_or(Duration::MAX, |at| clock.until(at));
+        let nap = core.next_deadline().map_or(Duration::MAX, clock::until);
         if let Ok(input) = timeout(nap, link.next()).await {
-            core.handle(input, clock.now());
+            core.handle(input, clock::now());
         }
     }
 }

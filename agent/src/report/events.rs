@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use agent_core::probes::Notice;
 use daemon::{Failure, FailureKind, FailureLog, request};
 use jiff::Timestamp;
 use kube::{Client, core::Request};
@@ -13,7 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{PROGRAM, probes::Notice};
+use crate::PROGRAM;
 
 const QUEUE: usize = 128;
 /// When a whole fleet moves at once, its Events would compete with the taints still to be written. So an Event

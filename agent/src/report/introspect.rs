@@ -1,6 +1,6 @@
 //! The agent's account of itself: `/readyz`, `/metrics`, `/status` and systemd's status line.
 
-use agent_core::{Core, Role};
+use agent_core::{Core, Role, probes::Problems};
 use daemon::{
     metrics::{RuleReading, Scrape, labels},
     server::{Answer, Route},
@@ -12,14 +12,10 @@ use rules::{
 };
 
 use super::Reporter;
-use crate::{
-    probes::{Prober, Problems},
-    status::{ProbeReport, Report, RuleReport, summary},
-};
+use crate::status::{ProbeReport, Report, RuleReport, summary};
 
 pub struct Introspection<'a> {
     pub core: &'a Core,
-    pub prober: &'a Prober,
     pub reporter: &'a Reporter,
     pub credentials_problem: Option<String>,
     pub now: Moment,
@@ -49,7 +45,7 @@ impl Introspection<'_> {
             problems.push("reading the Node and the rules".to_owned());
         }
         let invalid = |error| printable(&format!("the probe files are invalid: {error}"), 1024);
-        problems.extend(self.core.config_error().map(invalid));
+        problems.extend(self.core.probes().config_error().map(invalid));
         problems
     }
 
@@ -129,7 +125,7 @@ impl Introspection<'_> {
             "When the agent's client certificate expires",
             expiry,
         );
-        let Problems { counts, standing, lost_lines } = self.prober.problems();
+        let Problems { counts, failing: standing, lost_lines } = self.core.probes().problems();
         let lost_lines = lost_lines.iter().map(|(probe, lines)| (labels([("condition", probe)]), *lines));
         scrape.counter(
             "probe_lines_lost",

@@ -7,7 +7,6 @@ use rules::{AGENT_READY, Action, Decision, TaintWrite, Target, duration::Human};
 use tracing::{Level, event, info, warn};
 
 use super::notes::Note;
-use crate::probes::Notice;
 
 pub fn decision(decision: &Decision) {
     macro_rules! entry {
@@ -107,9 +106,4 @@ pub fn annotation_refused(key: &str, why: &str) {
 
 fn roughly(time: Duration) -> Human {
     Human(Duration::from_secs(time.as_secs()))
-}
-
-pub fn noticed(reason: &str, Notice { message, count }: &Notice) {
-    let times = if *count > 1 { format!(", {count} times") } else { String::new() };
-    warn!(reason, "{reason}{times}: {}", rules::text::printable(message, 1024));
 }

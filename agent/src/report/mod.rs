@@ -12,8 +12,10 @@ mod warnings;
 
 use std::time::Instant;
 
-use agent_core::{Change, Core, Report, Role};
-
+use agent_core::{
+    Change, Core, Report, Role,
+    probes::{Notice, ProbeReport},
+};
 use jiff::Timestamp;
 use kube::Client;
 use prometheus_client::registry::Registry;
@@ -21,7 +23,7 @@ use rules::{Judgement, Moment, judge};
 
 use self::{dry_run::DryRuns, events::Events, failures::Failures, metrics::Metrics, warnings::Warnings};
 pub use self::{introspect::Introspection, systemd::Systemd};
-use crate::probes::Notice;
+use crate::probes::ProbeReporter;
 
 pub struct Reporter {
     failures: Failures,
@@ -29,6 +31,7 @@ pub struct Reporter {
     warnings: Warnings,
     events: Events,
     metrics: Metrics,
+    probes: ProbeReporter,
     registry: Registry,
     evaluated_at: Option<Timestamp>,
 }
@@ -41,6 +44,7 @@ impl Reporter {
             warnings: Warnings::default(),
             events: Events::start(),
             metrics: Metrics::register(&mut registry),
+            probes: ProbeReporter::register(&mut registry),
             registry,
             evaluated_at: None,
         }
@@ -58,16 +62,16 @@ impl Reporter {
         }
     }
 
-    /// What a probe with `event` has seen.
-    pub fn notice(&self, core: &Core, client: Option<&Client>, reason: &str, notice: &Notice) {
-        journal::noticed(reason, notice);
-        if let (Some(client), Some(node), Role::Enforcing) = (client, core.node(), core.role()) {
-            self.events.warn(client, node, reason, notice);
-        }
-    }
-
     fn take(&mut self, report: Report, core: &Core, client: Option<&Client>, now: Moment) {
         match report {
+            Report::Probe(report) => {
+                self.probes.take(&report);
+                if let (ProbeReport::Event { reason, notice }, Some(client), Some(node), Role::Enforcing) =
+                    (&report, client, core.node(), core.role())
+                {
+                    self.events.warn(client, node, reason, notice);
+                }
+            }
             Report::Written { write, before, after, took } => {
                 let Change::Taints(write) = &write.change else { return };
                 let notes = notes::of(&before, write);

@@ -7,6 +7,8 @@ use rules::duration::Human;
 use sd_notify::NotifyState;
 use tracing::warn;
 
+use crate::probes::clock::uptime;
+
 /// While a node boots, each second without the API server may be one with the gate open.
 const EAGER_FOR: Duration = Duration::from_secs(300);
 
@@ -14,6 +16,7 @@ pub struct Systemd {
     notifier: NotifySocket,
     /// The uptime at which to stop keeping kubelet back. `None` once ready.
     gate: Option<Duration>,
+    gate_timeout: Duration,
     watchdog: Option<Duration>,
     fed_at: Duration,
     status: String,
@@ -23,10 +26,11 @@ impl Systemd {
     pub fn new(gate_timeout: Duration) -> Self {
         let notifier = NotifySocket::from_env();
         Self {
-            gate: notifier.is_present().then_some(gate_timeout),
+            gate: notifier.is_present().then(|| uptime() + gate_timeout),
+            gate_timeout,
             notifier,
             watchdog: sd_notify::watchdog_enabled().map(|limit| limit / 3),
-            fed_at: Duration::ZERO,
+            fed_at: uptime(),
             status: String::new(),
         }
     }
@@ -53,13 +57,13 @@ impl Systemd {
             self.notifier.notify(NotifyState::Status(&status));
             self.status = status;
         }
-        if let Some(limit) = self.gate.take_if(|limit| is_decided || now >= *limit) {
+        if self.gate.take_if(|limit| is_decided || now >= *limit).is_some() {
             if !is_decided {
                 let status = &self.status;
                 warn!(
                     reason = "GateMissed",
                     "the gate was missed: after {}, kubelet starts on a Node that has not been checked in this boot: {status}",
-                    Human(limit)
+                    Human(self.gate_timeout)
                 );
             }
             self.notifier.notify(NotifyState::Ready);

@@ -1,7 +1,8 @@
 //! Every choice that the agent makes, with no I/O, clock or randomness of its own.
 //!
 //! ```text
-//! watches, replies, verdicts ─► Core::handle
+//! watches, replies, probes ───► Core::handle
+//!                               Core::next_command  ─► the host runs a check, or reads a log
 //!                               Core::next_request  ─► the driver sends it, and hands the reply back
 //!                               Core::next_report   ─► journal, Events, metrics
 //!                               Core::next_deadline ─► the driver sleeps until then
@@ -17,11 +18,13 @@ mod contact;
 mod core;
 mod guard;
 pub mod json_patch;
+pub mod logs;
 mod messages;
 mod own_condition;
 mod own_node;
 mod pace;
 mod plan;
+pub mod probes;
 mod retries;
 mod rule_cache;
 mod rule_fetch_jitter;

@@ -4,13 +4,15 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use rules::{
-    Boot, Mode, NodeView, Rule, Target, Verdicts,
-    bookmark::Bookmarks,
+    Boot, Mode, NodeView, Rule, Target,
     client::{Event, Failure},
     slots::Slot,
 };
 
-use crate::{Guard, NodeWrite};
+use crate::{
+    Guard, NodeWrite,
+    probes::{Observation, ProbeReport},
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug)]
@@ -54,12 +56,7 @@ pub enum Input {
     Rules(Event<Listing>),
     /// Wanted only while [`crate::Core::watches_slots`].
     Slots(Event<Option<Lease>>),
-    /// Those of the probes that apply to [`crate::Core::node`], and why the probe files are not the ones in use.
-    Verdicts {
-        verdicts: Verdicts,
-        bookmarks: Bookmarks,
-        config_error: Option<String>,
-    },
+    Probes(Observation),
     Reply(Reply),
 }
 
@@ -193,4 +190,5 @@ pub enum Report {
     Conflicting,
     /// A write with this annotation was refused, so for a minute writes go without those that an older fence refuses.
     AnnotationRefused(String, Failure),
+    Probe(ProbeReport),
 }

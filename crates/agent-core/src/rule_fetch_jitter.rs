@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use rules::client::Event;
-use rules::{AGENT_READY, AgentState};
 
 use crate::{Input, Listing};
 
@@ -26,20 +25,17 @@ impl RuleFetchJitter {
         self.comes_at = next_work.unwrap_or(Duration::MAX).min(now.saturating_add(self.wait));
     }
 
-    /// For the same reason, any other news ends it.
-    pub fn note(&mut self, input: &Input, state: &AgentState, last_config_error: &Option<String>) {
-        let is_news = match input {
-            Input::Rules(event) => !is_edit(event),
-            Input::Verdicts { verdicts, config_error, .. } => {
-                let known =
-                    state.verdicts.iter().filter(|(name, _)| *name != AGENT_READY && state.probes(name));
-                known.ne(verdicts) || config_error != last_config_error
-            }
-            _ => true,
-        };
-        if is_news {
-            self.comes_at = Duration::ZERO;
+    /// For the same reason, any other news ends it. Whether the probes have any is known only later.
+    pub fn note(&mut self, input: &Input) {
+        match input {
+            Input::Rules(event) if is_edit(event) => {}
+            Input::Probes(_) => {}
+            _ => self.end(),
         }
+    }
+
+    pub fn end(&mut self) {
+        self.comes_at = Duration::ZERO;
     }
 }
 

@@ -7,12 +7,13 @@ pub mod address;
 pub mod expected;
 pub mod kinds;
 pub mod matcher;
-pub mod occurrences;
 mod parse;
 pub mod presets;
 mod probe;
 mod set;
+pub mod threshold;
 pub mod tls;
+mod unit;
 pub mod unquoted;
 pub mod values;
 

@@ -14,7 +14,7 @@ pub const MAX_LINE_BYTES: usize = 64 << 10;
 pub const DEVICE_GROUP: &str = "device";
 pub const PID_GROUP: &str = "pid";
 /// Of the earlier lines that a spanning pattern sees.
-const MAX_WINDOW_BYTES: usize = 2 * MAX_LINE_BYTES;
+pub const MAX_WINDOW_BYTES: usize = 2 * MAX_LINE_BYTES;
 
 /// It works on bytes, and `\w`, `\d` and `\s` are ASCII as in Go. Unlike the engine of the tests on text, this one
 /// keeps up with a flood.

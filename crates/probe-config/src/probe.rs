@@ -1,5 +1,6 @@
 //! A probe, and the entry in a probe file that describes it.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,7 +11,6 @@ use serde::Deserialize;
 use crate::kinds::{self, Check};
 use crate::values::{Count, Interval, Reason, Span, scalar};
 
-/// It has no `Debug`: headers, URLs and commands may hold secrets.
 #[derive(Clone, PartialEq)]
 pub struct Probe {
     /// The type of the Node condition that it writes, or the reason of its Events.
@@ -28,7 +28,19 @@ pub struct Probe {
     pub failure_threshold: u32,
 }
 
+/// Only its name: headers, URLs and commands may hold secrets.
+impl fmt::Debug for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Probe").field(&self.name).finish()
+    }
+}
+
 impl Probe {
+    /// Whether it asks the API server rather than the host.
+    pub fn needs_cluster(&self) -> bool {
+        self.check.needs_cluster()
+    }
+
     pub fn condition(&self) -> Option<&str> {
         (!self.makes_events).then_some(&self.name)
     }

@@ -10,11 +10,14 @@ use crate::probe::Probe;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_PROBES: usize = 1000;
+/// The agent's annotation names each condition twice, and all of a Node's annotations share 256 KiB.
+const MAX_NAME_BYTES: usize = 48 << 10;
 
 #[derive(Default)]
 pub struct ProbeSet {
     probes: Vec<Probe>,
     presets: HashSet<Preset>,
+    name_bytes: usize,
     /// The file and line of each probe.
     origins: Vec<(PathBuf, u64)>,
 }
@@ -54,6 +57,13 @@ impl ProbeSet {
             }
             if self.probes.len() == MAX_PROBES {
                 return refuse(format!("more than the limit of {MAX_PROBES} probes"));
+            }
+            let is_new = |name: &&str| self.probes.iter().all(|it| it.condition() != Some(name));
+            self.name_bytes += probe.condition().filter(is_new).map_or(0, str::len);
+            if self.name_bytes > MAX_NAME_BYTES {
+                return refuse(
+                    "the conditions' names are together longer than the limit of 48Ki; shorten them".into(),
+                );
             }
             self.probes.push(probe);
             self.origins.push((file.into(), line));

@@ -2,7 +2,6 @@
 
 mod conditions;
 mod gating;
-mod logs;
 mod open_gates;
 mod operation;
 mod ownership;

@@ -1,10 +1,9 @@
-//! When probes run and what their runs add up to: scheduling, thresholds and reloading.
+//! The host's side of the probes: it loads their files, does what the core asks, and passes on what that reports.
 
 mod cluster_outcome;
 pub mod folder;
-mod metrics;
 pub mod prober;
 mod reload;
-pub mod runner;
-mod running;
-pub mod tracker;
+pub mod reporter;
+mod runner;
+pub mod standalone;

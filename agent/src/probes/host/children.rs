@@ -66,6 +66,12 @@ pub struct Child {
     pub exit: Exit,
 }
 
+impl Child {
+    pub fn pid(&self) -> i32 {
+        self.pid.as_raw_pid()
+    }
+}
+
 impl Drop for Child {
     fn drop(&mut self) {
         // Once reaped, the number may be someone else's.

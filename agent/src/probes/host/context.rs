@@ -1,14 +1,10 @@
 //! What a running probe has to work with.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 use super::children::{Children, Exit};
-use super::history::History;
-use super::journal::Journals;
 use super::notifier::{Notifier, Subscription};
 use super::root::Host;
 use super::worker::Worker;
@@ -19,14 +15,13 @@ pub struct Shared {
     pub host: Host,
     pub notifier: Arc<Notifier>,
     pub children: Arc<Children>,
-    pub journals: Journals,
     pub node_name: String,
 }
 
 impl Shared {
     pub fn new(host: Host, node_name: String) -> Arc<Self> {
         let notifier = Notifier::start().into();
-        Arc::new(Self { host, notifier, children: Arc::default(), journals: Journals::default(), node_name })
+        Arc::new(Self { host, notifier, children: Arc::default(), node_name })
     }
 }
 
@@ -40,25 +35,11 @@ pub struct Context {
     pub watches: Option<Subscription>,
     /// The command of the last run.
     pub last_child: Option<Exit>,
-    pub history: Arc<Mutex<History>>,
-    /// What keeps a log being read.
-    pub following: Option<Box<dyn Send + Sync>>,
-    /// When systemd was last asked, and its count for each unit.
-    pub restart_counts: (Duration, BTreeMap<String, u64>),
 }
 
 impl Context {
-    pub fn new(shared: Arc<Shared>, wake: Arc<Notify>, history: Arc<Mutex<History>>) -> Self {
-        Self {
-            shared,
-            worker: Worker::default(),
-            wake,
-            watches: None,
-            last_child: None,
-            history,
-            following: None,
-            restart_counts: Default::default(),
-        }
+    pub fn new(shared: Arc<Shared>, wake: Arc<Notify>) -> Self {
+        Self { shared, worker: Worker::default(), wake, watches: None, last_child: None }
     }
 
     /// Runs a `check` that blocks.

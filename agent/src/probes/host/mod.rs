@@ -1,19 +1,15 @@
 //! What probes use to reach the host and the cluster. Nothing here knows a kind of probe.
 
 pub mod children;
+pub mod clock;
 pub mod cluster;
 pub mod content;
 pub mod context;
 pub mod device_taints;
 mod disks;
-pub mod history;
-pub mod journal;
-mod journal_entry;
-mod journalctl;
+pub mod handle;
 pub mod launcher;
-pub mod lines;
 pub mod links;
-pub mod log_file;
 pub mod mounts;
 pub mod net;
 pub mod notifier;
@@ -22,7 +18,6 @@ pub mod root;
 pub mod rpc;
 pub mod systemd;
 pub mod takes_writes;
-pub mod tally;
 pub mod tasks;
 pub mod this_boot;
 pub mod timeouts;

@@ -44,6 +44,16 @@ impl MountTable {
         Self(mountinfo.split(|&byte| byte == b'\n').filter_map(Mount::parse).collect())
     }
 
+    /// Whether a pod has a volume whose server can go away, and then keeps every caller waiting.
+    pub fn has_remote_volume(&self) -> bool {
+        const REMOTE: [&str; 12] = [
+            "9p", "beegfs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "nfs4", "smb3", "virtiofs",
+            "wekafs",
+        ];
+        let is_remote = |kind: &str| REMOTE.contains(&kind.split('.').next().unwrap_or(kind));
+        self.0.iter().any(|mount| is_remote(&mount.fs_type) && mount.point.iter().any(|part| part == "pods"))
+    }
+
     pub fn has_source(&self, source: &Path) -> bool {
         self.0.iter().any(|mount| mount.source == source)
     }

@@ -1,17 +1,16 @@
 //! The host's file tree, wherever this process sees it. Everything here blocks.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 
+use super::clock::uptime;
+use super::handle::Handle;
 use crate::probes::outcome::{Problem, cause};
 
 /// The kernel's own limit.
@@ -123,22 +122,12 @@ pub fn is_absent(error: &io::Error) -> bool {
 /// It trusts the clock, for want of anything else that dates a file.
 pub fn is_in_this_boot(time: SystemTime) -> bool {
     let age = SystemTime::now().duration_since(time).unwrap_or_default();
-    age <= Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
-}
-
-/// Merely opening a FIFO can hang, and opening a device can start it.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)
+    age <= uptime()
 }
 
 /// The first `limit` bytes of a regular file.
 pub fn read_regular(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_regular(path)?.take(limit as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Handle::of(path)?.0.read(0, limit as u64)
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Questions to systemd, over the system bus.
 
 use probe_config::address::Socket;
-use probe_config::values::Name;
 use zbus::zvariant::{OwnedObjectPath, OwnedValue};
 
 use super::context::Context;
@@ -11,19 +10,6 @@ use crate::probes::outcome::Problem;
 
 const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 const SYSTEMD: Option<&str> = Some("org.freedesktop.systemd1");
-const UNIT_TYPES: [&str; 11] = [
-    "automount",
-    "device",
-    "mount",
-    "path",
-    "scope",
-    "service",
-    "slice",
-    "socket",
-    "swap",
-    "target",
-    "timer",
-];
 
 /// Name, description, load state, active state, sub-state, alias, object, and three fields about jobs.
 type Row = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
@@ -33,12 +19,8 @@ pub struct Unit {
     pub load: String,
     pub active: String,
     pub sub: String,
+    pub has_job: bool,
     object: OwnedObjectPath,
-}
-
-pub fn unit_name(Name(name): &Name) -> String {
-    let has_type = name.rsplit_once('.').is_some_and(|(_, ending)| UNIT_TYPES.contains(&ending));
-    if has_type { name.clone() } else { format!("{name}.service") }
 }
 
 pub struct Bus {
@@ -61,15 +43,21 @@ impl Bus {
         let reply =
             self.connection.call_method(SYSTEMD, object, manager, "ListUnitsByNames", &(names,)).await;
         let rows = reply.and_then(|reply| reply.body().deserialize::<Vec<Row>>());
-        let unit =
-            |(name, _, load, active, sub, _, object, ..): Row| Unit { name, load, active, sub, object };
+        let unit = |(name, _, load, active, sub, _, object, job, ..): Row| Unit {
+            name,
+            load,
+            active,
+            sub,
+            has_job: job != 0,
+            object,
+        };
         Ok(rows.map_err(|error| problem(&self.host, error))?.into_iter().map(unit).collect())
     }
 
-    /// A property of a service that is a count or a time.
-    pub async fn number(&self, unit: &Unit, property: &str) -> Result<u64, Problem> {
+    /// A property that is a count or a time, of the interface `Unit` or `Service`.
+    pub async fn number(&self, unit: &Unit, interface: &str, property: &str) -> Result<u64, Problem> {
         let (properties, wanted) =
-            ("org.freedesktop.DBus.Properties", ("org.freedesktop.systemd1.Service", property));
+            ("org.freedesktop.DBus.Properties", (format!("org.freedesktop.systemd1.{interface}"), property));
         let reply =
             self.connection.call_method(SYSTEMD, &unit.object, Some(properties), "Get", &wanted).await;
         let number = reply.and_then(|reply| {

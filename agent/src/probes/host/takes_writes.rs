@@ -22,7 +22,7 @@ pub fn has_stopped(host: &Host, mount: &Mount, local: &Path) -> bool {
     let Some(device) = mount.fs_type.starts_with("ext").then(|| mount.device_name(host)).flatten() else {
         return false;
     };
-    let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+    let read = |path: String| fs::read_to_string(host.local(path.as_ref())).unwrap_or_default();
     let fact = |name: &str| read(format!("/sys/fs/ext4/{device}/{name}"));
     let last_error = fact("last_error_time").trim().parse().unwrap_or(0);
     if !is_in_this_boot(SystemTime::UNIX_EPOCH + Duration::from_secs(last_error)) {

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Local;
 use crate::probes::host::context::Context;
+use crate::probes::host::mounts::MountTable;
 use crate::probes::host::root::Host;
 use crate::probes::host::{ownership, tasks};
 use crate::probes::outcome::{Outcome, Problem};
@@ -79,22 +80,30 @@ fn find_blocked(hung: &Hung, host: &Host) -> Result<Option<Vec<Blocked>>, Proble
         let name = fs::read(process.join("comm")).unwrap_or_default();
         let name = String::from_utf8_lossy(name.trim_ascii_end());
         let Some(found) = wanted.captures(&name) else { continue };
-        let is_the_nodes = |device: &str| match devices.get_or_insert_with(|| ownership::node_devices(host)) {
-            Some(names) => names.contains(device),
-            None => ownership::looks_like_the_nodes(device),
-        };
+        let mut is_the_nodes =
+            |device: &str| match devices.get_or_insert_with(|| ownership::node_devices(host)) {
+                Some(names) => names.contains(device),
+                None => ownership::looks_like_the_nodes(device),
+            };
         let own = Vec::from_iter(tasks::threads(&process).filter_map(|folder| {
             let switches = switches_if_blocked(&folder)?;
             Some(Blocked { name: format!("{}:{}", printable(&name, 64), id(&folder)), folder, switches })
         }));
         if !own.is_empty()
             && ownership::is_node_process(host, &id(&process))
-            && found.name(DEVICE_GROUP).map(|device| device.as_str()).is_none_or(is_the_nodes)
+            && found
+                .name(DEVICE_GROUP)
+                .map_or_else(|| !may_wait_for_a_pod(host), |it| is_the_nodes(it.as_str()))
         {
             blocked.extend(own);
         }
     }
     Ok(Some(blocked))
+}
+
+/// kubelet and the runtime look into pods' volumes, and /proc shows their wait for a dead server as it does a hang.
+fn may_wait_for_a_pod(host: &Host) -> bool {
+    MountTable::of_host(host).is_ok_and(|table| table.has_remote_volume())
 }
 
 fn switches_if_blocked(task: &Path) -> Option<u64> {

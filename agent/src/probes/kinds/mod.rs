@@ -12,13 +12,12 @@ mod grpc;
 mod http;
 mod hung;
 mod interface;
-pub mod log;
 mod memory;
 mod mount;
 mod pod;
 mod process;
 mod resource;
-mod restarts;
+pub mod restarts;
 mod systemd;
 mod tcp;
 
@@ -26,8 +25,10 @@ use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use probe_config::Check;
 use probe_config::kinds::all::All;
-use probe_config::{Check, Probe};
+use probe_config::kinds::log::Log;
+use probe_config::kinds::restarts::Restarts;
 use rules::duration::Human;
 
 use crate::probes::host::cluster::Cluster;
@@ -39,8 +40,9 @@ pub enum Kind<'a> {
     Local(&'a dyn Local),
     Watched(&'a dyn Watched),
     Reported(&'a dyn Reported),
-    /// Its members are local.
-    All(&'a All),
+    Restarts(&'a Restarts),
+    /// A log is followed rather than run, and `all` is only its members.
+    Other,
 }
 
 /// It asks the host, each time that it runs.
@@ -83,14 +85,18 @@ pub trait Reported: Sync {
     }
 }
 
-/// It has no check of its own.
-trait Composite {
-    fn kind(&self) -> Kind<'_>;
+/// The core works out its outcome.
+trait Derived {
+    fn kind(&self) -> Kind<'_> {
+        Kind::Other
+    }
 }
 
-impl Composite for All {
+impl Derived for All {}
+impl Derived for Log {}
+impl Derived for Restarts {
     fn kind(&self) -> Kind<'_> {
-        Kind::All(self)
+        Kind::Restarts(self)
     }
 }
 
@@ -104,8 +110,3 @@ macro_rules! kind_of {
     };
 }
 probe_config::with_kinds!(kind_of);
-
-/// Whether it asks the API server rather than the host.
-pub fn needs_cluster(probe: &Probe) -> bool {
-    matches!(kind_of(&probe.check), Kind::Watched(_) | Kind::Reported(_))
-}

@@ -4,7 +4,7 @@ use rules::duration::Human;
 
 use super::Local;
 use crate::probes::host::context::Context;
-use crate::probes::host::systemd::{Bus, Unit, unit_name};
+use crate::probes::host::systemd::{Bus, Unit};
 use crate::probes::host::timeouts;
 use crate::probes::outcome::{Outcome, Problem};
 
@@ -19,7 +19,7 @@ impl Local for Systemd {
 }
 
 async fn run(systemd: &Systemd, cx: &mut Context) -> Outcome {
-    let unit = unit_name(&systemd.unit);
+    let unit = systemd.unit.unit();
     let units = Bus::connect(cx).await?.units(vec![unit.clone()]).await?;
     let Some(Unit { load, active, sub, .. }) = units.first() else {
         return Err(Problem::fail("NotFound", format!("{unit} is not a valid name for a unit")));

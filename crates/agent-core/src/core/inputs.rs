@@ -22,7 +22,7 @@ const OMIT_NEWER_ANNOTATIONS_FOR: Duration = Duration::from_secs(60);
 impl Core {
     pub(super) fn take(&mut self, input: Input, now: Moment) {
         let now = now.uptime;
-        self.rule_fetch_jitter.note(&input, &self.state, &self.config_error);
+        self.rule_fetch_jitter.note(&input);
         match input {
             Input::Connected { certificate_expiry } => {
                 self.state.certificate_expiry = certificate_expiry;
@@ -54,10 +54,7 @@ impl Core {
                 self.note_watch(Work::WatchSlots, &event, now);
                 self.budget.take_event(event, now);
             }
-            Input::Verdicts { verdicts, bookmarks, config_error } => {
-                self.state.set_verdicts(verdicts);
-                (self.state.bookmarks, self.config_error) = (bookmarks, config_error);
-            }
+            Input::Probes(observation) => self.probes.handle(observation, now),
             Input::Reply(Reply::Node(reply)) => self.take_node_reply(reply, now),
             Input::Reply(Reply::Rule(RuleQuery::Count { name, .. }, reply)) => {
                 self.counts.take_reply(

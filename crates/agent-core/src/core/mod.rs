@@ -1,4 +1,4 @@
-//! The state of one agent, and the four calls by which it is driven.
+//! The state of one agent, and the calls by which it is driven.
 
 mod inputs;
 mod planning;
@@ -15,6 +15,7 @@ use crate::{
     competing_writers::CompetingWriters,
     contact::Contact,
     own_node::OwnNode,
+    probes::{Command, Probes},
     retries::Retries,
     rule_cache::RuleCache,
     rule_fetch_jitter::RuleFetchJitter,
@@ -24,7 +25,7 @@ use crate::{
 
 pub struct Core {
     config: Config,
-    config_error: Option<String>,
+    probes: Probes,
     started_at: Moment,
     /// What `rules` plans from. The parts below keep it up to date.
     state: AgentState,
@@ -68,7 +69,7 @@ impl Core {
             ..AgentState::default()
         };
         Self {
-            config_error: None,
+            probes: Probes::new(config.boot.clone()),
             started_at: now,
             node: OwnNode::default(),
             rules: RuleCache::default(),
@@ -89,13 +90,26 @@ impl Core {
 
     pub fn handle(&mut self, input: Input, now: Moment) {
         self.advance(now.uptime);
+        let is_news = !matches!(input, Input::Probes(_));
         self.take(input, now);
-        self.schedule.is_outdated = true;
+        self.schedule.is_outdated |= is_news;
+        self.node.get().into_iter().for_each(|node| self.probes.observe(node, now.uptime));
+    }
+
+    /// Call it until it returns `None`, after any input and at the deadline, with or without an API server.
+    pub fn next_command(&mut self, now: Moment) -> Option<Command> {
+        self.advance(now.uptime);
+        let command = self.probes.next_command(now.uptime);
+        if command.is_none() {
+            self.hear_probes(now.uptime);
+        }
+        command
     }
 
     /// Call it until it returns `None`, after any input and at the deadline.
     pub fn next_request(&mut self, now: Moment) -> Option<Request> {
         self.advance(now.uptime);
+        self.hear_probes(now.uptime);
         self.schedule.is_outdated |= self.schedule.wake_at.is_some_and(|at| at <= now.uptime);
         self.schedule.is_outdated |= timers::clock_was_set(self.schedule.made_at, now);
         while std::mem::take(&mut self.schedule.is_outdated) {
@@ -106,10 +120,10 @@ impl Core {
     }
 
     pub fn next_report(&mut self) -> Option<Report> {
-        self.retries.reports.pop_front()
+        self.probes.next_report().map(Report::Probe).or_else(|| self.retries.reports.pop_front())
     }
 
-    /// The uptime at which to call [`Self::next_request`] if nothing else has happened. Missing it by seconds is
+    /// The uptime at which to ask for commands and requests if nothing else has happened. Missing it by seconds is
     /// taken for a freeze.
     pub fn next_deadline(&self) -> Option<Duration> {
         let may_escalate =
@@ -121,7 +135,8 @@ impl Core {
             true => Some(Duration::MAX),
             false => timers::last_end(self.rules.rules(), &self.state),
         };
-        self.schedule.wake_at.into_iter().chain(ticks_until.and_then(|end| self.timers.next_tick(end))).min()
+        let tick = ticks_until.and_then(|end| self.timers.next_tick(end));
+        [self.schedule.wake_at, tick, self.probes.next_deadline()].into_iter().flatten().min()
     }
 
     /// Whether the driver should have a watch on the slots open.
@@ -133,9 +148,8 @@ impl Core {
         &self.config
     }
 
-    /// Why the probe files are not the ones in use.
-    pub fn config_error(&self) -> Option<&str> {
-        self.config_error.as_deref()
+    pub fn probes(&self) -> &Probes {
+        &self.probes
     }
 
     pub fn node(&self) -> Option<&NodeView> {
@@ -179,6 +193,13 @@ impl Core {
         self.retries.reports.push_back(report);
     }
 
+    fn hear_probes(&mut self, now: Duration) {
+        if self.probes.publish(&mut self.state, now) {
+            self.schedule.is_outdated = true;
+            self.rule_fetch_jitter.end();
+        }
+    }
+
     fn advance(&mut self, now: Duration) {
         let (could_see, deadline) = (self.node.is_watched() && self.rules.is_watched(), self.next_deadline());
         if let Some(frozen_for) = self.timers.advance(&mut self.state, could_see, deadline, now) {
@@ -188,6 +209,7 @@ impl Core {
             self.budget.doubt(now);
             // No longer than the freeze, or a node that is sick enough to stall often would never be escalated.
             self.state.thawing_until = self.state.thawing_until.max(now + frozen_for.min(self.config.settle));
+            self.probes.thaw(frozen_for, now);
             self.schedule.is_outdated = true;
             self.report(Report::Paused(frozen_for));
         }

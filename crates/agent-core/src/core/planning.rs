@@ -71,7 +71,7 @@ impl Core {
                 .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
             state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
         }
-        let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
+        let own = own_condition::verdict(&self.config, self.probes.config_error(), &self.retries);
         state.verdicts.insert(AGENT_READY.to_owned(), Some(own));
         state.clock_was_set |= timers::clock_was_set(self.started_at, now);
         state.rules_are_current = self.rules.is_current();
@@ -202,7 +202,7 @@ impl Core {
             self.send(node.clone(), write, now.uptime);
         }
         // What has stopped failing must also leave the agent's own condition.
-        let own = own_condition::verdict(&self.config, self.config_error.as_deref(), &self.retries);
+        let own = own_condition::verdict(&self.config, self.probes.config_error(), &self.retries);
         self.schedule.is_outdated |= self.state.verdicts.get(AGENT_READY) != Some(&Some(own));
         wake_in
     }

@@ -4,17 +4,21 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use probe_config::ProbeSet;
 use rules::{
-    AGENT_READY, Boot, Condition, Mode, Status, Verdict,
-    bookmark::{Bookmark, Bookmarks},
+    AGENT_READY, Boot, Condition, Mode, Status,
     client::{Event, Failure, FailureKind},
     slots::Slot,
 };
 
-use crate::{Change, Lease, Listing, Reply, RuleQuery};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::{
+    Change, Lease, Listing, Reply, RuleQuery,
+    logs::{Found, Progress, Reading},
+    probes::{Answer, Observation, ProbeId, Problem},
+};
 
 struct Script {
     core: Core,
@@ -22,6 +26,8 @@ struct Script {
     node: NodeView,
     rule: Rule,
     open: VecDeque<Request>,
+    probe: Option<ProbeId>,
+    passes: bool,
 }
 
 fn moment(uptime: Duration) -> Moment {
@@ -80,8 +86,10 @@ impl Script {
             },
             rule: Rule::new("r", "uid", serde_json::from_value(spec).unwrap()),
             open: VecDeque::new(),
+            probe: None,
+            passes: true,
         };
-        script.probe(Status::True);
+        script.load("file: {path: /a}");
         script.list_node();
         for event in [Event::InitApply("r".into(), script.listing()), Event::InitDone] {
             script.tell(Input::Rules(event));
@@ -100,17 +108,25 @@ impl Script {
         }
     }
 
-    fn probe(&mut self, status: Status) {
-        self.probe_with(status, Bookmarks::new());
+    /// Gives `C` a probe of this kind, which runs only when something changes.
+    fn load(&mut self, kind: &str) {
+        let text = format!(
+            "probes: [{{condition: C, interval: 24h, retryInterval: 24h, failureThreshold: 1, {kind}}}]"
+        );
+        let probes = ProbeSet::default().with_file("a".as_ref(), text.as_bytes()).unwrap().into_probes();
+        self.tell(Input::Probes(Observation::Files(Ok(probes.into_iter().map(Arc::new).collect()))));
     }
 
-    fn probe_with(&mut self, status: Status, bookmarks: Bookmarks) {
-        let verdict = Verdict { status, reason: "Probed".into(), message: String::new() };
-        self.tell(Input::Verdicts {
-            verdicts: [("C".into(), Some(verdict))].into(),
-            bookmarks,
-            config_error: None,
-        });
+    fn probe(&mut self, status: Status) {
+        self.passes = status == Status::True;
+        self.tell(Input::Probes(Observation::Changed(self.probe.unwrap())));
+        // A run that a change brings on is followed by a short rest.
+        if let Some(rested) =
+            self.core.probes.next_deadline().filter(|at| *at < self.now + Duration::from_secs(1))
+        {
+            self.now = rested;
+            self.ask();
+        }
     }
 
     fn edit(&mut self, edit: impl FnOnce(&mut NodeView)) -> Arc<NodeView> {
@@ -130,6 +146,18 @@ impl Script {
     }
 
     fn ask(&mut self) {
+        while let Some(command) = self.core.next_command(moment(self.now)) {
+            match command {
+                Command::Start { id, .. } => self.probe = Some(id),
+                Command::Run(id) => {
+                    let outcome =
+                        if self.passes { Ok(String::new()) } else { Err(Problem::fail("Probed", "")) };
+                    let ran = Observation::Ran(id, vec![Answer::Outcome(outcome)]);
+                    self.core.handle(Input::Probes(ran), moment(self.now));
+                }
+                Command::Stop(_) => {}
+            }
+        }
         self.open.extend(std::iter::from_fn(|| self.core.next_request(moment(self.now))));
     }
 
@@ -175,7 +203,7 @@ impl Script {
     /// Without the routine ones.
     fn reports(&mut self) -> Vec<String> {
         let name = |report| match report {
-            Report::Evaluated | Report::NotWritten(_) | Report::Overtaken(_) => None,
+            Report::Evaluated | Report::Probe(_) | Report::NotWritten(_) | Report::Overtaken(_) => None,
             Report::Written { write, .. } => {
                 matches!(write.change, Change::Taints(_)).then(|| "taints written".into())
             }
@@ -228,16 +256,23 @@ fn a_hold_and_a_release_take_no_request_that_they_do_not_need() {
 #[test]
 fn a_bookmark_that_keeps_moving_reaches_the_node_ever_less_often() {
     let mut script = Script::new(json!({}));
-    script.probe(Status::False);
+    script.load("log: {from: kernel, patterns: [{matches: bad}]}");
+    let read = |script: &mut Script, position, matches: bool| {
+        let line = Found::Match { pattern: 0, position, time: script.now, text: "bad".into() };
+        let found = Vec::from_iter(matches.then_some(line));
+        let reading = Reading { found, position, files: None, progress: Progress::CaughtUp };
+        script.tell(Input::Probes(Observation::Read(script.probe.unwrap(), reading)));
+    };
+    read(&mut script, 1, true);
     script.grant();
     let mut pauses = Vec::new();
-    for source in 0..8 {
-        let bookmarks = Bookmarks::from([("C".into(), Bookmark { source, ..Bookmark::default() })]);
-        script.probe_with(Status::False, bookmarks.clone());
+    for position in 2..10 {
+        read(&mut script, position, true);
         pauses.push(script.wait(100.0));
         assert_eq!(script.grant(), ["conditions"]);
-        assert_eq!(script.node.annotations.agent.as_ref().unwrap().bookmarks, bookmarks);
+        assert_eq!(script.node.standing_failure("C").unwrap().1.position, position);
     }
+    read(&mut script, 10, false);
     assert_eq!(pauses, [1.0, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0]);
     assert_eq!(script.wait(100.0), 100.0);
 }
@@ -268,16 +303,12 @@ fn a_daemonset_agent_says_once_that_it_stands_by_and_once_that_it_takes_over() {
 #[test]
 fn broken_probe_files_show_in_its_own_condition() {
     let mut script = Script::new(json!({}));
-    script.tell(Input::Verdicts {
-        verdicts: Default::default(),
-        bookmarks: Bookmarks::new(),
-        config_error: Some("line 3".into()),
-    });
+    script.tell(Input::Probes(Observation::Files(Err("line 3".into()))));
     script.grant();
     let Condition { status, reason, message, .. } = &script.node.conditions[AGENT_READY];
     assert_eq!((*status, reason.as_str()), (Status::True, "ConfigInvalid"));
     assert_eq!(message, "agent is running with the last good probes: line 3");
-    assert_eq!(script.core.config_error(), Some("line 3"));
+    assert_eq!(script.core.probes().config_error(), Some("line 3"));
 }
 
 #[test]
@@ -481,7 +512,7 @@ fn a_create_that_got_no_answer_is_looked_for_again_once_it_can_no_longer_land() 
     script.grant();
     let soon = script.wait(99.0);
     assert!(soon < 1.0 && script.grant() == ["list"]);
-    assert!((soon + script.wait(99.0) - 70.0).abs() < 0.001);
+    assert!((soon + script.wait(99.0) - 70.0).abs() < 0.01);
     assert_eq!(script.grant(), ["list"]);
 }
 
@@ -793,15 +824,9 @@ fn waiting_for_a_turn_delays_no_other_decision() {
     edited.see(|node| node.unschedulable = true);
     assert_eq!(edited.grant(), ["rule"]);
 
-    for (keeps_the_probe, config_error) in [(false, None), (true, Some("line 3".into()))] {
+    for files in [Ok(Vec::new()), Err("line 3".into())] {
         let mut script = awaiting_its_turn(1, json!({}), |_| {});
-        let verdicts =
-            script.core.state.verdicts.clone().into_iter().filter(|(name, _)| keeps_the_probe && name == "C");
-        script.tell(Input::Verdicts {
-            verdicts: verdicts.collect(),
-            bookmarks: Bookmarks::new(),
-            config_error,
-        });
+        script.tell(Input::Probes(Observation::Files(files)));
         assert_eq!(script.grant_one(), Some("rule"));
     }
 

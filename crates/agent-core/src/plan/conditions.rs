@@ -11,9 +11,12 @@ use serde_json::{Value, json};
 use rules::{
     AGENT_READY, AgentState, Condition, HELD_TOO_LONG, Moment, NodeView, Rule, Verdict,
     annotations::AgentRecord,
+    bookmark::Bookmark,
     duration::{between, whole_seconds},
     is_from_last_boot,
 };
+
+use crate::probes::room;
 
 /// Heartbeats are stored in whole seconds, so a shorter period would always be overdue.
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -178,15 +181,9 @@ impl<'a> Publication<'a> {
             .filter(|(name, shown)| untouched(name) && is_from_last_boot(name, shown, node, Some(agent)));
         let last_boot =
             self.record.rebooted.then(|| old.map(|(name, shown)| (name.clone(), shown.revision())).collect());
-        let bookmark = |name: &String| {
-            let bookmark = match write.set.contains_key(name) {
-                true => agent.bookmarks.get(name),
-                false => node.bookmark(name).filter(|_| !node.predates(&agent.boot)),
-            };
-            Some((name.clone(), bookmark?.clone()))
-        };
-        let bookmarks = agent.verdicts.keys().filter_map(bookmark).collect();
-        ConditionWrite { record: AgentRecord { written, last_boot, bookmarks, ..write.record }, ..write }
+        let mut record = AgentRecord { written, last_boot, ..write.record };
+        room::fill(&mut record, &agent.bookmarks, node.foreign_annotation_bytes);
+        ConditionWrite { record, ..write }
     }
 }
 
@@ -238,7 +235,7 @@ fn period(node: &NodeView, rules: &[Rule], agent: &AgentState) -> Duration {
 /// doubles while they keep coming, so that a flood of lines is no flood of writes.
 fn bookmark_pause(name: &str, shown: &Condition, node: &NodeView, agent: &AgentState) -> Option<Duration> {
     let stood = shown.transition.zip(shown.heartbeat).map(|(from, to)| between(from, to));
-    (agent.bookmarks.get(name) != node.bookmark(name))
+    Bookmark::differ(agent.bookmarks.get(name), node.bookmark(name))
         .then(|| stood.unwrap_or_default().clamp(SHORTEST_PERIOD, LONGEST_BOOKMARK_PAUSE))
 }
 

@@ -7,12 +7,13 @@ use std::{
 
 use agent_core::{Change, Config, Core, Input, Reply, Report, Request, Role};
 use rules::{
-    Boot, Mode, Moment, PROBE_PASSED, Status, Target, Verdict,
+    Boot, Mode, Moment, Status, Target,
     client::{Event, FailureKind},
     duration::whole_seconds,
 };
 
 use crate::{
+    checks::Checks,
     escalations,
     network::{Line, Watch},
     nodes::FENCED,
@@ -38,6 +39,7 @@ pub struct Agent {
 
 pub struct Running {
     pub core: Core,
+    pub checks: Checks,
     pub lines: [Line; 3],
     pub frozen_until: Duration,
     backlog: VecDeque<Input>,
@@ -86,7 +88,7 @@ impl Told {
         self.fights.get(target).is_some_and(|at| now < *at + LONGEST_PAUSE)
     }
 
-    fn count(&mut self, now: Duration) {
+    pub fn count(&mut self, now: Duration) {
         let elapsed = now.saturating_sub(self.counted_at);
         self.watched_for +=
             if self.node_is_watched && self.rules_are_watched { elapsed } else { Duration::ZERO };
@@ -165,6 +167,7 @@ impl World {
         };
         agent.running = Some(Running {
             core: Core::new(config, now),
+            checks: Checks::new(),
             lines: Default::default(),
             frozen_until: Duration::ZERO,
             backlog: VecDeque::new(),
@@ -178,59 +181,6 @@ impl World {
         for watch in [Watch::Node, Watch::Rules] {
             self.schedule(Duration::ZERO, Happening::List(process, watch));
         }
-    }
-
-    /// Makes the agent's probes those of its host. A DaemonSet's agent has only the first.
-    pub fn load_probes(&mut self, index: usize) {
-        let (process, agent) = (self.process(index), &self.agents[index]);
-        let most = if agent.mode == Mode::Host { usize::MAX } else { 1 };
-        let names: Vec<&str> = self.hosts[agent.host].probes.keys().copied().take(most).collect();
-        let running = self.running(process).filter(|running| running.core.config().start_error.is_none());
-        let Some(running) = running else { return };
-        let known = std::mem::take(&mut running.told.verdicts);
-        running.told.verdicts =
-            names.iter().map(|name| (*name, known.get(name).copied().flatten())).collect();
-        self.tell_verdicts(process);
-        for name in names.into_iter().filter(|name| !known.contains_key(name)) {
-            let longest = self.rng.choice([20, 4000]).unwrap();
-            let delay = millis(&mut self.rng, 0..longest);
-            self.schedule(delay, Happening::Probe(process, name));
-        }
-    }
-
-    pub fn probe(&mut self, process @ (index, _): Process, name: &'static str) {
-        let (now, truth) = (self.now, self.hosts[self.agents[index].host].probes.get(name).copied());
-        let has_rebooted = self.hosts[self.agents[index].host].boot > 0;
-        let Some((running, status)) = self.running(process).zip(truth) else { return };
-        if now < running.frozen_until {
-            let delay = running.frozen_until - now + Duration::from_millis(500);
-            return self.schedule(delay, Happening::Probe(process, name));
-        }
-        running.told.count(now);
-        let Some(verdict) = running.told.verdicts.get_mut(name) else { return };
-        if verdict.is_none_or(|(known, _)| known != status) {
-            let watched_for = running.told.watched_for;
-            // After a reboot a probe fails from the start, not from its first verdict.
-            let since = if has_rebooted { Duration::ZERO } else { watched_for };
-            let (last, mut changes) = verdict.unwrap_or((status, [since; 3]));
-            (changes[last as usize], changes[status as usize]) = (watched_for, watched_for);
-            *verdict = Some((status, changes));
-            self.tell_verdicts(process);
-        }
-    }
-
-    fn tell_verdicts(&mut self, process: Process) {
-        let verdict = |(status, _)| {
-            let reason = if status == Status::True { PROBE_PASSED } else { "ProbeFailed" };
-            Verdict { status, reason: reason.into(), message: String::new() }
-        };
-        let Some(running) = self.running(process) else { return };
-        let verdicts =
-            running.told.verdicts.iter().map(|(name, said)| ((*name).into(), said.map(verdict))).collect();
-        self.deliver(
-            process,
-            Input::Verdicts { verdicts, bookmarks: Default::default(), config_error: None },
-        );
     }
 
     pub fn freeze(&mut self, index: usize, time: Duration) {
@@ -288,6 +238,7 @@ impl World {
 
     fn drive(&mut self, process @ (index, _): Process, moment: Moment) {
         let now = self.now;
+        self.run_checks(process, moment);
         loop {
             let request = self.running(process).unwrap().core.next_request(moment);
             while let Some(report) = self.running(process).unwrap().core.next_report() {
@@ -350,7 +301,10 @@ impl World {
     }
 
     fn take_report(&mut self, process @ (index, _): Process, report: Report) {
-        if !matches!(report, Report::Evaluated | Report::Written { .. } | Report::NotWritten(_)) {
+        if !matches!(
+            report,
+            Report::Evaluated | Report::Probe(_) | Report::Written { .. } | Report::NotWritten(_)
+        ) {
             self.trace(|_| format!("agent {index}: {report:?}"));
         }
         let (now, told) = (self.now, &mut self.running(process).unwrap().told);

@@ -7,12 +7,14 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod agent;
+mod checks;
 mod disturb;
 mod escalations;
 mod network;
 mod nodes;
 mod outcome;
 mod patch;
+mod probes;
 mod promises;
 mod rule_watch;
 mod safety;
@@ -23,7 +25,7 @@ mod world;
 
 use std::{collections::BTreeMap, env, panic::catch_unwind, sync::Mutex, thread};
 
-use world::World;
+use world::{Coverage, World};
 
 /// With the system's allocator a quarter of the time goes there.
 #[global_allocator]
@@ -73,6 +75,15 @@ fn number(name: &str) -> Option<u64> {
 
 #[test]
 fn ten_thousand_histories_break_no_promise_and_end_quiet() {
+    run_histories(|seed, is_traced| World::new(seed, is_traced).run(), &INTERESTING);
+}
+
+#[test]
+fn ten_thousand_histories_of_a_log_miss_no_fault_and_count_none_twice() {
+    run_histories(probes::run, &probes::INTERESTING);
+}
+
+fn run_histories(run: fn(u64, bool) -> Coverage, interesting: &[&str]) {
     let first = number("FIRST_SEED").unwrap_or(0);
     let seeds =
         number("SEED").map_or(first..first + number("HISTORIES").unwrap_or(10_000), |seed| seed..seed + 1);
@@ -81,7 +92,7 @@ fn ten_thousand_histories_break_no_promise_and_end_quiet() {
     let next = || queue.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < FAILURES_SHOWN);
     let work = || {
         while let Some(seed) = next() {
-            match catch_unwind(|| World::new(seed, number("SEED").is_some()).run()) {
+            match catch_unwind(|| run(seed, number("SEED").is_some())) {
                 Ok(seen) => {
                     seen.into_iter().for_each(|event| *counts.lock().unwrap().entry(event).or_default() += 1)
                 }
@@ -100,7 +111,7 @@ fn ten_thousand_histories_break_no_promise_and_end_quiet() {
     assert_eq!(failed.into_inner().unwrap(), [0; 0], "these histories failed");
     let counts = counts.into_inner().unwrap();
     let histories = |event: &str| counts.get(event).copied().unwrap_or(0);
-    INTERESTING.iter().for_each(|event| println!("{:>8} histories had {event}", histories(event)));
-    let rare = INTERESTING.into_iter().filter(|event| histories(event) < (seeds.end - seeds.start) / 500);
+    interesting.iter().for_each(|event| println!("{:>8} histories had {event}", histories(event)));
+    let rare = interesting.iter().copied().filter(|event| histories(event) < (seeds.end - seeds.start) / 500);
     assert_eq!(Vec::from_iter(rare), [""; 0], "too few histories had these");
 }

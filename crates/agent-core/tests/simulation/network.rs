@@ -296,12 +296,6 @@ pub fn brief(input: &Input) -> String {
         Input::Node(event) => format!("watch {:?}", event.clone().map(|node| brief_node(&node))),
         Input::Reply(Reply::Node(Ok(node))) => format!("reply {}", brief_node(node)),
         Input::Reply(Reply::Rule(_, Ok(rule))) => format!("rule {} {}", rule.name, rule.uid),
-        Input::Verdicts { verdicts, .. } => {
-            format!(
-                "{:?}",
-                Vec::from_iter(verdicts.iter().map(|(name, said)| (name, said.as_ref().map(|v| v.status))))
-            )
-        }
         other => format!("{other:?}"),
     }
 }

@@ -86,6 +86,10 @@ fn check_conditions(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
         before.conditions.get(*name) != Some(shown) && !ALARMS.contains(&name.as_str())
     }) {
         let verdict = verdicts.get(name.as_str()).copied().flatten().map(|(status, _)| status);
+        if name == crate::scenario::NOISE && shown.status != Status::True {
+            // A probe that flaps is damped, and fails for longer than its check does.
+            continue;
+        }
         assert_eq!(if name == AGENT_READY { Some(own) } else { verdict }, Some(shown.status), "{name}");
     }
     for name in before.conditions.keys().filter(|name| !after.conditions.contains_key(*name)) {

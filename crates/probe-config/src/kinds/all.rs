@@ -69,7 +69,7 @@ impl Validate for All {
             );
         }
         self.0.iter().try_for_each(|Member { check, .. }| match check {
-            Check::All(_) | Check::Pod(_) | Check::Csi(_) | Check::Resource(_) | Check::Dra(_) => {
+            _ if check.needs_cluster() || matches!(check, Check::All(_)) => {
                 Err(format!("`{}` cannot be one of its checks; give it a condition of its own", check.name()))
             }
             _ => check.validate().map_err(|error| format!("`{}`: {error}", check.name())),

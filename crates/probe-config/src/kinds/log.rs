@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Validate;
 use crate::matcher::{DEVICE_GROUP, LineRegex, MAX_LINES, Matcher, PID_GROUP, Seen};
-use crate::occurrences::Threshold;
+use crate::threshold::Threshold;
 use crate::values::{Count, HostPath, Name, Reason, Span, scalar};
 
 const MAX_PATTERNS: usize = 100;

@@ -73,6 +73,10 @@ impl Check {
         }
     }
 
+    pub(crate) fn needs_cluster(&self) -> bool {
+        matches!(self, Self::Pod(_) | Self::Csi(_) | Self::Resource(_) | Self::Dra(_))
+    }
+
     /// Whether it counts what has happened, rather than look at how things are.
     pub fn counts_occurrences(&self) -> bool {
         self.parts().iter().any(|part| matches!(part, Self::Log(_) | Self::Restarts(_)))

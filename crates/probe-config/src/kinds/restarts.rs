@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Validate;
-use crate::occurrences::Threshold;
+use crate::threshold::Threshold;
 use crate::values::{Count, Name, Span};
 
 /// Fails when systemd has had to restart units too often, or has given up on one.
@@ -30,6 +30,10 @@ impl Validate for Restarts {
 }
 
 impl Restarts {
+    pub fn names(&self) -> Vec<String> {
+        self.units.iter().map(Name::unit).collect()
+    }
+
     pub fn threshold(&self) -> Threshold {
         Threshold::new(Some(self.count), self.within, self.ignore_first)
     }

@@ -81,9 +81,9 @@ pub struct AgentState {
     pub certificate_expiry: Option<Timestamp>,
     /// The probes' verdicts, and the agent's own for [`crate::AGENT_READY`].
     pub verdicts: Verdicts,
-    /// The probed conditions whose verdict no run has confirmed since the agent started or was frozen.
+    /// Probed conditions that may have been cured since their verdict, as while the agent was frozen.
     pub stale_verdicts: BTreeSet<String>,
-    /// Each goes onto the Node with its condition.
+    /// They go onto the Node with every write of conditions.
     pub bookmarks: Bookmarks,
     /// Conditions that another writer keeps overwriting, and when to write each again.
     pub contested: BTreeMap<String, Duration>,

@@ -1,6 +1,6 @@
-//! What a probe that counts past occurrences keeps on the Node, and a person's word that they have been seen.
+//! What a `log` or `restarts` probe keeps on the Node, and a person's word that its failure has been seen.
 //!
-//! An occurrence has a *position*: a number that only grows within one boot and one source, such as a log.
+//! A line or a restart has a *position*: a number that only grows within one boot and one source, such as a log.
 
 use std::{collections::BTreeMap, hash::Hasher};
 
@@ -12,47 +12,128 @@ use crate::names::PREFIX;
 
 pub(crate) const ACKNOWLEDGED: &str = "acknowledged";
 
-/// By condition type.
+/// By condition type. That of a probe which does not select the node just now is under `condition@source`.
 pub type Bookmarks = BTreeMap<String, Bookmark>;
 /// By condition type.
 pub type Acknowledgements = BTreeMap<String, Acknowledgement>;
 
 /// What lets the next agent of this boot carry on, even if the log has been rotated away.
+///
+/// It is one moment's state: all lines up to `position` are accounted for in it, and no later one is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Bookmark {
     /// The [`digest`] of what is read. Positions in different sources cannot be compared.
     pub source: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<FileMark>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_zero")]
+    pub position: u64,
+    /// The [`digest`] of the patterns and the threshold by which those lines were judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judged_by: Option<u32>,
+    /// Nothing up to here counts any more: a line has cleared it, or a person has acknowledged it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_through: Option<u64>,
+    /// The latest match in a file that fell within `ignoreFirst`. Read again, it would look like a later line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignored: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<Counted>,
+    /// What `counted` amounts to, for people and their tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<StandingFailure>,
+    /// `None` for the journal, and until the folder of a file has been looked at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Files>,
+    /// By name: the services of a `restarts` probe, as last seen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub units: BTreeMap<String, UnitMark>,
 }
 
-/// Which file a path led to. A line's position is `base` plus the offset of its end.
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl Bookmark {
+    /// Whether they differ in more than how far a log has been read, which can wait for a heartbeat.
+    pub fn differ(one: Option<&Self>, other: Option<&Self>) -> bool {
+        let [one, other] = [one, other].map(|bookmark| {
+            bookmark.map(|it| {
+                (
+                    it.source,
+                    it.judged_by,
+                    it.ended_through,
+                    it.ignored,
+                    it.files.is_some(),
+                    &it.counted,
+                    &it.failure,
+                )
+            })
+        });
+        one != other
+    }
+}
+
+/// Matches of one pattern, or restarts of one unit. The position and time are the latest one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counted {
+    /// The [`digest`] of the pattern, or of the unit's name.
+    pub of: u32,
+    pub position: u64,
+    /// Since the boot.
+    pub millis: u64,
+    pub count: u32,
+}
+
+/// A log file, and the files into which it has lately been rotated.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Files {
+    /// The oldest first.
+    pub marks: Vec<FileMark>,
+    /// A rotated file that has no mark is of no interest if it was last written by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_through: Option<Timestamp>,
+}
+
+/// How far a file has been read. The position of a line between `start` and `offset` is `base` plus the offset of
+/// its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct FileMark {
+    /// Only a hint: inodes are reused, survive truncation, and differ in a copy.
     pub inode: u64,
-    /// The [`digest`] of the first line, once there is one. Inodes are reused, and survive truncation.
-    pub head: Option<u32>,
     pub base: u64,
-    /// The offset at which this boot's lines begin.
     pub start: u64,
+    pub offset: u64,
+    /// The [`digest`] of the first and the last bytes before `offset`. Without it, the inode must do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnitMark {
+    /// systemd's `NRestarts`.
+    pub restarts: u64,
+    /// When the unit was last started, in microseconds since the boot. `None` if a start was under way.
+    pub started: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StandingFailure {
-    /// Of the latest occurrence.
+    /// Of the latest line or restart.
     pub position: u64,
-    /// The [`digest`] of what made it a failure, so that it ends if that is edited.
+    /// The [`digest`] of the pattern or the units, with the threshold.
     pub cause: u32,
     pub reason: String,
+    /// Empty if there was no room for it. The condition has the same.
     pub message: String,
-    /// When it ends by itself, in seconds of the node's monotonic clock.
+    /// When it ends by itself, in seconds since the boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<u64>,
 }
 
-/// Occurrences up to `position` count no more. No agent may write it.
+/// Lines and restarts up to `position` count no more. No agent may write it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acknowledgement {
     #[serde(rename = "bootID")]

@@ -32,6 +32,8 @@ pub struct NodeView {
     pub created: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: Annotations,
+    /// The size of the other annotations, with which ours share a limit.
+    pub foreign_annotation_bytes: usize,
     /// All of them, in order: a write replaces the whole list.
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
@@ -195,9 +197,12 @@ impl From<SlimNode> for NodeView {
         let mut annotations = Annotations::read(&stored);
         if let (Some(record), Some(stored)) = (&mut annotations.agent, stored.get(&AgentRecord::key())) {
             older::complete_record(record, stored, &conditions);
+            older::complete_bookmarks(record, stored, &conditions);
         }
         older::complete_holds(&mut annotations.ledger);
+        let foreign = stored.iter().filter(|(key, _)| !Annotations::is_ours(key));
         Self {
+            foreign_annotation_bytes: foreign.map(|(key, value)| key.len() + value.len()).sum(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     agent_record::AgentRecord,
+    bookmark::{FileMark, Files},
     ledger::{Completed, Ledger},
     overrides::{Override, Overrides},
 };
@@ -35,6 +36,36 @@ pub(super) fn complete_record(
     let old = conditions.iter().filter(|(_, shown)| shown.last_written() < Some(record.boot_time));
     record.last_boot =
         record.rebooted.then(|| old.map(|(name, shown)| (name.clone(), shown.revision())).collect());
+}
+
+/// Release 0.2.0 marked one file, and in it only where this boot's lines begin.
+pub(super) fn complete_bookmarks(
+    record: &mut AgentRecord,
+    stored: &str,
+    conditions: &BTreeMap<String, Condition>,
+) {
+    #[derive(Deserialize)]
+    struct Record {
+        bookmarks: BTreeMap<String, Bookmark>,
+    }
+    #[derive(Deserialize)]
+    struct Bookmark {
+        file: Option<FileMark>,
+    }
+    let is_unmarked = record.bookmarks.values().any(|it| it.files.is_none() && it.position == 0);
+    let Some(Record { bookmarks }) = is_unmarked.then(|| serde_json::from_str(stored).ok()).flatten() else {
+        return;
+    };
+    // It wrote soon after each rotation, and had read whatever was rotated before.
+    let old_through = conditions.values().filter_map(|shown| shown.heartbeat).max();
+    for (name, bookmark) in &mut record.bookmarks {
+        let Some(mark) = bookmarks.get(name).and_then(|older| older.file) else { continue };
+        let failed_at =
+            bookmark.failure.as_ref().map_or(0, |failure| failure.position.saturating_sub(mark.base));
+        let mark = FileMark { offset: mark.start.max(failed_at), ..mark };
+        bookmark.position = mark.base.saturating_add(mark.offset);
+        bookmark.files = Some(Files { marks: vec![mark], old_through });
+    }
 }
 
 /// Release 0.1.0 recorded neither why a hold began nor who added the taint. Such a hold counts as adopted.

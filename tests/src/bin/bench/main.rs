@@ -6,7 +6,6 @@
 
 mod bystander;
 mod floor;
-mod journald;
 mod measures;
 mod objects;
 mod report;

@@ -5,12 +5,11 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use harness::{Agent, scratch};
+use harness::{Agent, Journald, scratch};
 use probe_config::presets::Preset;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::journald::Journald;
 use crate::objects::{self, condition_type, node_names};
 use crate::report::{Report, median, ms};
 use crate::stage::Stage;
@@ -25,10 +24,10 @@ pub async fn presets(stage: &Stage, report: &mut Report) -> Result<()> {
     eprintln!(
         "Watching an agent with every preset for {window:?}, while the journal gets a line a second ..."
     );
-    let (journald, node) = (Journald::start().await?, node_names("preset", 1).remove(0));
+    let (journald, node) = (Journald::start().await, node_names("preset", 1).remove(0));
     stage.cluster.create_rule(objects::continuous_rule(0)).await;
     stage.wire().await?.send(objects::create(&objects::node(&node, true, 0))).await?;
-    let launch = stage.agent(&node).program(journald.beside(&stage.agent_program())?);
+    let launch = stage.agent(&node).program(journald.beside(&stage.agent_program()));
     let agent = launch.probes(json!({"presets": Preset::ALL.map(Preset::name)})).start().await;
     stage.cluster.wait_condition(&node, "readiness.k8s.io/GPUHealthy", "True").await;
     agent.get("/metrics").await;
@@ -39,7 +38,7 @@ pub async fn presets(stage: &Stage, report: &mut Report) -> Result<()> {
     let cpu = || helpers.iter().chain([&usage]).map(|it| it.cpu_in_ticks()).sum::<Result<Duration>>();
     let before = cpu()?;
     while start.elapsed() < window {
-        journald.write([format!("it is {:?}", start.elapsed())]).await?;
+        journald.write([format!("it is {:?}", start.elapsed())]).await;
         sleep(Duration::from_secs(1).min(window)).await;
     }
     let cpu = ms(cpu()? - before) / start.elapsed().as_secs_f64() * 60.0;
@@ -65,7 +64,7 @@ pub async fn floods(stage: &Stage, report: &mut Report) -> Result<()> {
     eprintln!("Flooding a file and the journal with {lines} lines and more ...");
     stage.cluster.create_rule(objects::continuous_rule(0)).await;
     let mut tape = Tape::start(&stage.cluster, QUIET).await?;
-    let (path, journald) = (folder.path().join("log"), Journald::start().await?);
+    let (path, journald) = (folder.path().join("log"), Journald::start().await);
     let mut file = File::create(&path)?;
     let (_agent, node, _) = start_agent(stage, &journald, &mut tape, "file", json!(path)).await?;
     let (text, start) =
@@ -81,7 +80,7 @@ pub async fn floods(stage: &Stage, report: &mut Report) -> Result<()> {
 
     let mut costs = Vec::new();
     for (from, to) in [(0, lines), (lines, lines * 10)] {
-        journald.write(chatter(from..to)).await?;
+        journald.write(chatter(from..to)).await;
         let (mut times, mut peaks) = (Vec::new(), Vec::new());
         for round in 0..stage.scale.starts {
             let (agent, _, took) =
@@ -131,7 +130,7 @@ async fn start_agent(
     let probe = json!({"condition": condition_type(0), "log": {"from": from, "patterns": patterns}});
     let node = node_names(group, 1);
     stage.wire().await?.send(objects::create(&objects::node(&node[0], true, 1))).await?;
-    let launch = stage.agent(&node[0]).program(journald.beside(&stage.agent_program())?);
+    let launch = stage.agent(&node[0]).program(journald.beside(&stage.agent_program()));
     let start = Instant::now();
     let agent = launch.probes(json!({"probes": [probe]})).spawn().await;
     let took = tape.until(start, &node, 0).await?;

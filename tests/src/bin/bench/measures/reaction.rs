@@ -8,8 +8,8 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use harness::{Agent, scratch};
-use serde_json::json;
+use harness::{Agent, eventually, scratch};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::objects::{self, condition_type, node_names, set_condition, set_taint};
@@ -20,6 +20,17 @@ use crate::wire::Wire;
 
 /// Also the pause between two samples.
 const QUIET: Duration = Duration::from_millis(25);
+/// A probe that changes more often than this is damped, until it is edited.
+const UNDAMPED_FLIPS: usize = 10;
+
+async fn edit(agent: &Agent, probe: &Value, flip: usize) {
+    let mut probe = probe.clone();
+    probe["passReason"] = json!(format!("Flip{flip}"));
+    agent.write_probes(json!({"probes": [probe]}));
+    let reloads = async || agent.log().matches("reloaded the probe files").count();
+    eventually("the reload", reloads, |count| *count == flip / UNDAMPED_FLIPS).await;
+    sleep(QUIET).await;
+}
 
 pub async fn busy(stage: &Stage, report: &mut Report) -> Result<()> {
     let flips = stage.scale.flips;
@@ -36,7 +47,7 @@ pub async fn busy(stage: &Stage, report: &mut Report) -> Result<()> {
     let reader = json!({"condition": condition_type(0), "log": {"from": path, "patterns": [{"matches": "bad"}], "clearedBy": "good"}});
     bench.create(&[&floor[..], &fenced].concat(), false).await?;
     bench.create(&[&reported[..], &probed, &logged].concat(), true).await?;
-    let _agents = [
+    let [_reported, on_file, on_log] = [
         stage.agent(&reported[0]).start().await,
         stage.agent(&probed[0]).probes(json!({"probes": [probe]})).start().await,
         stage.agent(&logged[0]).probes(json!({"probes": [reader]})).start().await,
@@ -47,7 +58,10 @@ pub async fn busy(stage: &Stage, report: &mut Report) -> Result<()> {
 
     let [mut floors, mut fenced_floors, mut reactions, mut file_reactions, mut line_reactions] =
         [const { Vec::new() }; 5];
-    for passes in [true, false].into_iter().cycle().take(flips) {
+    for (flip, passes) in [true, false].into_iter().cycle().take(flips).enumerate() {
+        if flip > 0 && flip.is_multiple_of(UNDAMPED_FLIPS) {
+            tokio::join!(edit(&on_file, &probe, flip), edit(&on_log, &reader, flip));
+        }
         floors.push(bench.write_both(&mut admin, &floor, passes).await?);
         reactions.push(bench.report(&mut admin, &reported, passes).await?);
         fenced_floors.push(bench.write_both(&mut as_agent, &fenced, passes).await?);

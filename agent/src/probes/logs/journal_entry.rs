@@ -27,7 +27,7 @@ pub struct Entry {
 impl Entry {
     /// `None` at the end of the output.
     pub fn read(from: &mut impl BufRead) -> io::Result<Option<Self>> {
-        let (mut entry, mut lines) = (Self::default(), Splitter::new(MAX_FIELD_BYTES, 0));
+        let (mut entry, mut lines) = (Self::default(), Splitter::new(MAX_FIELD_BYTES));
         while lines.advance(from)? {
             let line = lines.line();
             entry.is_cut |= lines.is_cut;

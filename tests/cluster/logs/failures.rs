@@ -1,16 +1,10 @@
 //! A line in a log holds the node until something ends that, and nothing else does.
 
-use std::{fs, io::Write};
+use std::fs;
 
-use harness::{Agent, Output, eventually, eventually_eq};
-use serde_json::{Value, json};
+use harness::eventually_eq;
 
-use super::{CONDITION, NodeExt, Scene};
-
-fn append(scene: &Scene, line: &str) {
-    let mut log = fs::File::options().append(true).create(true).open(scene.file("log")).unwrap();
-    log.write_all(format!("{line}\n").as_bytes()).unwrap();
-}
+use super::*;
 
 fn probes(scene: &Scene, mut probe: Value, matches: &str) -> Value {
     probe["log"] =
@@ -32,19 +26,6 @@ async fn held_by_a_line(scene: &Scene) -> Agent {
     let condition = json!(scene.wait_condition(&scene.name, CONDITION, "False").await.condition(CONDITION));
     assert_eq!([&condition["reason"], &condition["message"]], ["GPULost", "lost 1"]);
     agent
-}
-
-async fn acknowledge(scene: &Scene) -> Output {
-    scene.plugin(["acknowledge", &scene.name, "--condition", CONDITION, "--reason", "reseated"]).await
-}
-
-async fn restart(scene: &Scene, agent: &mut Agent) {
-    agent.restart().await;
-    let runs = async |result| agent.metric("node_readiness_probe_results_total", &[("result", result)]).await;
-    agent.ready().await;
-    eventually("a run", async || [runs("pass").await, runs("fail").await], |runs| *runs != [Some(0.0); 2])
-        .await;
-    scene.settle().await;
 }
 
 #[tokio::test]
@@ -87,7 +68,8 @@ async fn a_line_that_nobody_has_seen_is_not_acknowledged_and_no_agent_can_acknow
     append(&scene, "lost 2");
     acknowledge(&scene).await.ok();
     restart(&scene, &mut agent).await;
-    let message = |node: &super::Node| json!(node.condition(CONDITION))["message"] == "lost 2";
+    let message =
+        |node: &k8s_openapi::api::core::v1::Node| json!(node.condition(CONDITION))["message"] == "lost 2";
     scene.wait_node(&scene.name, "the later line", message).await;
     assert_eq!(scene.taint_history().await, [false, true]);
 

@@ -1,35 +1,6 @@
-//! Lines from a log, in bounded memory, and who they go to.
+//! Lines from a log, in bounded memory.
 
 use std::io::{self, BufRead};
-use std::time::Duration;
-
-use rustix::time::{ClockId, clock_gettime};
-
-use crate::probes::outcome::Problem;
-
-/// The agent quotes what it has matched, and must not match that again.
-pub const OWN_TAG: &str = "node-readiness-agent";
-
-/// The clock of the journal and of systemd. It starts at the boot.
-pub fn monotonic_now() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
-}
-
-pub struct Line<'a> {
-    pub position: u64,
-    pub time: Duration,
-    pub text: &'a [u8],
-}
-
-/// Called on a thread of the log's own, so it may block.
-pub trait Listener: Send + Sync {
-    /// A line may come again, under the same position.
-    fn hear(&self, line: &Line);
-    /// Lines that were dropped or cut short.
-    fn lose(&self, count: u64, why: &str);
-    /// Everything that was there has been heard, or else cannot be.
-    fn reach_end(&self, reading: Result<(), Problem>);
-}
 
 /// Keeps a half-written line until the rest comes.
 pub struct Splitter {
@@ -43,8 +14,8 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(limit: usize, offset: u64) -> Self {
-        Self { line: Vec::new(), limit, is_whole: false, is_cut: false, offset }
+    pub fn new(limit: usize) -> Self {
+        Self { line: Vec::new(), limit, is_whole: false, is_cut: false, offset: 0 }
     }
 
     /// Reads on to the next line break. `false` if there is none yet.
@@ -77,10 +48,6 @@ impl Splitter {
     pub fn line(&self) -> &[u8] {
         &self.line
     }
-
-    pub fn half_written(&self) -> Option<&[u8]> {
-        (!self.is_whole && !self.line.is_empty()).then_some(&self.line)
-    }
 }
 
 #[cfg(test)]
@@ -89,7 +56,7 @@ mod tests {
 
     #[test]
     fn lines_are_joined_across_reads_and_cut_at_the_limit() {
-        let (mut splitter, mut seen) = (Splitter::new(4, 0), Vec::new());
+        let (mut splitter, mut seen) = (Splitter::new(4), Vec::new());
         for mut chunk in [&b"\0\0a"[..], b"b\n\nlong", b"er\nc\nd"] {
             while splitter.advance(&mut chunk).unwrap() {
                 seen.push(format!(
@@ -101,6 +68,6 @@ mod tests {
             }
         }
         assert_eq!(seen, ["ab false 5", " false 6", "long true 13", "c false 15"]);
-        assert_eq!(splitter.half_written(), Some(&b"d"[..]));
+        assert_eq!(splitter.line(), b"d");
     }
 }

@@ -1,0 +1,125 @@
+//! Evidence that a quiet journal is quiet because nothing is logged. Everything here blocks.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use agent_core::logs::Progress;
+
+use super::journalctl::{Journal, failed};
+use crate::probes::host::clock::monotonic;
+use crate::probes::host::handle::Handle;
+use crate::probes::host::root::{Host, is_absent};
+use crate::probes::outcome::{Problem, cause};
+
+/// An entry that is this old has been read, or else the reader is behind.
+pub const LONGEST_LAG: Duration = Duration::from_secs(30);
+/// Where a journal file's header has the number of its last entry.
+const LAST_ENTRY_AT: u64 = 160;
+/// journald announces an entry within a quarter of a second.
+const TIME_TO_WAKE: Duration = Duration::from_secs(1);
+
+/// A journalctl with `--follow`, as last looked at.
+#[derive(Clone)]
+pub struct Follower {
+    journal: Journal,
+    pid: i32,
+    /// The time of the latest entry that it has shown, now and at the last look.
+    latest: Arc<AtomicU64>,
+    seen: u64,
+    sample: Option<Sample>,
+}
+
+impl Follower {
+    pub fn new(journal: Journal, latest: Arc<AtomicU64>, pid: i32) -> Self {
+        Self { seen: latest.load(Ordering::Relaxed), journal, pid, latest, sample: None }
+    }
+
+    /// It has failed if it is stopped, hangs, or has slept through an entry.
+    pub fn look(&mut self, host: &Host) -> Progress {
+        let now = Sample::take(&self.journal, self.pid);
+        let before_an_entry = self.sample.replace(now).filter(|last| last.stored != now.stored);
+        let has_overslept = before_an_entry.is_some_and(|last| last.turns == now.turns);
+        if now.state != b'R' && (now.state != b'S' || has_overslept) {
+            std::thread::sleep(TIME_TO_WAKE);
+            let later = Sample::take(&self.journal, self.pid);
+            if later.turns == now.turns && later.state != b'R' {
+                return Progress::Failed(failed("it had stopped reading"));
+            }
+        }
+        let latest = self.latest.load(Ordering::Relaxed);
+        let has_read_on = std::mem::replace(&mut self.seen, latest) != latest;
+        // A namespace that has never had an entry for these probes is no reason to doubt them.
+        let is_of_no_concern = latest == 0 && !self.journal.namespace.is_empty();
+        if has_read_on && Duration::from_micros(latest) + LONGEST_LAG < monotonic() {
+            Progress::Behind
+        } else if before_an_entry.is_some() || is_of_no_concern {
+            Progress::CaughtUp
+        } else {
+            ask_journald(host, &self.journal).map_or_else(Progress::Waiting, |()| Progress::CaughtUp)
+        }
+    }
+}
+
+/// A journal and the journalctl that follows it, at one moment.
+#[derive(Clone, Copy)]
+struct Sample {
+    /// It changes with each entry that is stored.
+    stored: u64,
+    /// How often journalctl has been given the processor.
+    turns: u64,
+    /// As in `ps`.
+    state: u8,
+}
+
+impl Sample {
+    fn take(journal: &Journal, pid: i32) -> Self {
+        let files =
+            journal.folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let is_active = |name: &str| name.ends_with(".journal") && !name.contains('@');
+        let last_entry = |path: &Path| {
+            let bytes = Handle::of(path).ok()?.0.read(LAST_ENTRY_AT, 8).ok()?;
+            Some(u64::from_le_bytes(bytes.try_into().ok()?))
+        };
+        let active =
+            files.filter(|path| path.file_name().is_some_and(|name| is_active(&name.to_string_lossy())));
+        let stored = active.filter_map(|path| last_entry(&path)).fold(0, u64::wrapping_add);
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let field = |name: &str| status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
+        let switches = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(field);
+        let turns = switches.iter().filter_map(|count| (*count)?.parse::<u64>().ok()).sum();
+        Self { stored, turns, state: field("State:").and_then(|state| state.bytes().next()).unwrap_or(b'S') }
+    }
+}
+
+/// Waits for journald to take a connection and close it, which logs nothing.
+pub fn ask_journald(host: &Host, journal: &Journal) -> Result<(), Problem> {
+    let dot = if journal.namespace.is_empty() { "" } else { "." };
+    let socket = format!("/run/systemd/journal{dot}{}/stdout", journal.namespace);
+    let ask = || {
+        let mut stream = UnixStream::connect(host.local(&host.resolve(socket.as_ref())?))?;
+        let _closed_already = stream.shutdown(Shutdown::Write);
+        io::Result::Ok(stream.read(&mut [0]).map(drop))
+    };
+    match ask() {
+        Ok(_) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Err(host.denied(&format!("use {socket}")))
+        }
+        // Nothing can log to a namespace that has no socket.
+        Err(error)
+            if !dot.is_empty() && (is_absent(&error) || error.kind() == ErrorKind::ConnectionRefused) =>
+        {
+            Ok(())
+        }
+        Err(error) => Err(Problem::unknown(
+            "NoJournal",
+            format!("systemd-journald is not running ({socket}: {})", cause(&error)),
+        )),
+    }
+}

@@ -1,0 +1,178 @@
+//! Works out, at each look, which files to read and from where.
+
+use std::{cmp::Reverse, io, time::Duration};
+
+use jiff::Timestamp;
+use probe_config::matcher::MAX_LINE_BYTES;
+use rules::{
+    Moment,
+    bookmark::{FileMark, Files},
+    duration::between,
+};
+
+use super::{
+    Contents, Listed, Place, Scanner,
+    identity::{content_before, continues, is_copy, successor},
+};
+
+/// The files to read, the oldest first, each with how far it has been read.
+pub type Marks = Vec<(FileMark, Listed)>;
+
+/// What decides where to begin in a file that no agent has looked at in this boot.
+pub struct Past {
+    pub within: Option<Duration>,
+    pub last_boot: Vec<FileMark>,
+    /// There is a position but no mark, so part of the file has been judged and nobody knows which.
+    pub has_lost_its_place: bool,
+}
+
+/// One look at the folder.
+pub struct Look<'a> {
+    pub listed: &'a [Listed],
+    pub contents: &'a dyn Contents,
+    pub now: Moment,
+}
+
+impl Look<'_> {
+    /// `None` if it was before the boot.
+    pub fn uptime_at(&self, time: Timestamp) -> Option<Duration> {
+        self.now.uptime.checked_sub(between(time, self.now.wall))
+    }
+
+    /// Whether it may have lines from an earlier boot. One that was marked has since been truncated.
+    fn predates_boot(&self, file: &Listed, marks: &[FileMark]) -> bool {
+        let born = file.born.filter(|_| marks.iter().all(|mark| mark.inode != file.inode));
+        born.into_iter().chain([file.modified]).any(|time| self.uptime_at(time).is_none())
+    }
+
+    /// A mark after the last whole line of `file`.
+    fn mark_end(&self, file: &Listed) -> io::Result<FileMark> {
+        let from = file.length.saturating_sub(MAX_LINE_BYTES as u64);
+        let last = self.contents.read(file.inode, from, file.length - from)?;
+        let offset = from + memchr::memrchr(b'\n', &last).map_or(0, |end| end as u64 + 1);
+        let content = Some(content_before(file.inode, offset, self.contents)?);
+        Ok(FileMark { inode: file.inode, base: 0, start: offset, offset, content })
+    }
+}
+
+fn is_old(file: &Listed, files: &Files) -> bool {
+    file.place == Place::Rotated && Some(file.modified) <= files.old_through
+}
+
+fn mark_start(file: &Listed) -> FileMark {
+    FileMark { inode: file.inode, ..FileMark::default() }
+}
+
+/// Nothing in an older file says where this boot's lines, or the window's, begin.
+pub fn first_sight(past: &Past, scanner: &mut Scanner, look: &Look) -> io::Result<Marks> {
+    let mut marks = Vec::new();
+    let rotated = look.listed.iter().filter(|file| file.place == Place::Rotated);
+    if let Some(file) = rotated.max_by_key(|file| file.modified) {
+        marks.push((look.mark_end(file)?, *file));
+    }
+    let Some(file) = look.listed.iter().find(|file| file.place == Place::AtPath) else {
+        return Ok(marks);
+    };
+    let is_in_window = |born: Duration| past.within.is_none_or(|span| look.now.uptime < born + span);
+    let mut is_new = file.born.and_then(|born| look.uptime_at(born)).is_some_and(is_in_window);
+    for mark in past.last_boot.iter().filter(|mark| mark.inode == file.inode) {
+        is_new &= !continues(file, mark, look.contents)?;
+    }
+    if file.length > 0 && !look.predates_boot(file, &[]) && (past.has_lost_its_place || file.born.is_none()) {
+        scanner.lose(1, "nothing tells which of the lines that it already had are new");
+    }
+    marks.push((
+        if is_new && !past.has_lost_its_place { mark_start(file) } else { look.mark_end(file)? },
+        *file,
+    ));
+    Ok(marks)
+}
+
+/// Pairs each mark with the file that has its content now, and marks the files that have come since.
+pub fn find_again(files: Files, scanner: &mut Scanner, look: &Look) -> io::Result<Marks> {
+    let mut paired: Vec<Option<Listed>> = vec![None; files.marks.len()];
+    // The further a file has been read, the surer its content is to be its own.
+    let mut order = Vec::from_iter(files.marks.iter().enumerate());
+    order.sort_by_key(|(_, mark)| Reverse(mark.offset));
+    for (index, mark) in order {
+        // An old file may begin with the same line, but cannot have what came next.
+        let is_old =
+            |file: &Listed| is_old(file, &files) && file.inode != mark.inode && file.length > mark.offset;
+        let free = look.listed.iter().filter(|file| !paired.contains(&Some(**file)) && !is_old(file));
+        paired[index] = successor(mark, free, look.contents)?.copied();
+    }
+    let (mut marks, mut is_unrotated, mut has_lost) = (Vec::new(), false, false);
+    for (mark, file) in files.marks.iter().zip(paired) {
+        let Some(file) = file else {
+            has_lost |= mark.offset > 0 || look.listed.iter().all(|file| file.inode != mark.inode);
+            continue;
+        };
+        let is_at_path = file.place == Place::AtPath;
+        is_unrotated |= is_at_path && mark.offset > 0 && Some(mark) == files.marks.last();
+        // It was empty when it was marked, as a copy is at first.
+        if mark.offset == 0 && !is_at_path {
+            continue;
+        }
+        let content =
+            mark.content.map_or_else(|| content_before(file.inode, mark.offset, look.contents), Ok)?;
+        marks.push((FileMark { inode: file.inode, content: Some(content), ..*mark }, file));
+    }
+    let mut newcomers = newcomers(&files, &marks, is_unrotated, look)?;
+    if let Some((mark, file)) =
+        newcomers.last_mut().filter(|(_, file)| look.predates_boot(file, &files.marks))
+    {
+        *mark = look.mark_end(file)?;
+        has_lost |= look.uptime_at(file.modified).is_some();
+    }
+    marks.append(&mut newcomers);
+    marks.sort_by_key(|(_, file)| file.place == Place::AtPath);
+    if has_lost {
+        scanner.lose(1, "it was truncated, compressed or replaced, and may have had unread lines");
+    }
+    Ok(marks)
+}
+
+/// The unmarked files that have unread lines, the oldest first: what the log was between two rotations, and what it
+/// is now.
+fn newcomers(
+    files: &Files,
+    marks: &[(FileMark, Listed)],
+    is_unrotated: bool,
+    look: &Look,
+) -> io::Result<Marks> {
+    let is_unmarked = |file: &&Listed| marks.iter().all(|(mark, _)| mark.inode != file.inode);
+    let was_empty =
+        |file: &Listed| files.marks.iter().any(|mark| mark.inode == file.inode && mark.offset == 0);
+    let is_recent = |file: &&Listed| match file.place {
+        Place::AtPath => false,
+        _ if was_empty(file) => true,
+        Place::Rotated => !is_old(file, files) && !look.predates_boot(file, &files.marks),
+        Place::Deleted => false,
+    };
+    let mut candidates = Vec::from_iter(look.listed.iter().filter(is_unmarked).filter(is_recent));
+    candidates.sort_by_key(|file| file.length);
+    let mut found = Vec::new();
+    for (index, file) in candidates.iter().enumerate() {
+        // Of two equal files one is read, and the other becomes an old one.
+        let is_passed_by = |other: &Listed| {
+            candidates[..index].contains(&other)
+                || (was_empty(file) && is_old(other, files) && is_unmarked(&other))
+        };
+        let others = look.listed.iter().filter(|other| !is_passed_by(other));
+        if is_copy(file, others, look.contents)? {
+            continue;
+        }
+        // A log that was copied, truncated and begun with the same line leaves two files that continue one mark.
+        let mut start = (!is_unrotated || was_empty(file)).then(|| mark_start(file));
+        for mark in files.marks.iter().filter(|mark| mark.offset > 0) {
+            if continues(file, mark, look.contents)? {
+                start = Some(FileMark { inode: file.inode, base: 0, start: mark.offset, ..*mark });
+            }
+        }
+        found.extend(start.map(|mark| (mark, **file)));
+    }
+    found.sort_by_key(|(_, file)| file.modified);
+    let at_path = look.listed.iter().filter(is_unmarked).find(|file| file.place == Place::AtPath);
+    found.extend(at_path.map(|file| (mark_start(file), *file)));
+    Ok(found)
+}

@@ -1,0 +1,178 @@
+//! Every choice about probes: which run and when, what their results add up to, and what the Node must remember.
+//!
+//! ```text
+//! files, answers, lines ─► Probes::handle
+//!                          Probes::next_command  ─► the host runs a check, or reads a log
+//!                          Probes::next_report   ─► journal, Events, metrics
+//!                          Probes::next_deadline ─► the driver sleeps until then
+//! ```
+//!
+//! A [`crate::Core`] has one. `check` and `wait`, which have no cluster, drive one by itself.
+
+mod counter;
+mod events;
+mod log;
+mod messages;
+mod outcome;
+mod record;
+mod restarts;
+pub(crate) mod room;
+mod running;
+mod schedule;
+mod selection;
+mod sight;
+mod thresholds;
+mod totals;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use probe_config::Probe;
+use rules::{
+    AgentState, Boot, NodeView, Verdicts,
+    bookmark::{Bookmark, Bookmarks},
+};
+
+use self::running::Running;
+pub use self::{
+    messages::{Answer, Command, Notice, Observation, ProbeId, ProbeReport, Unit},
+    outcome::{MAX_MESSAGE_BYTES, Outcome, Problem, result_name, verdict},
+    sight::BLIND_AFTER,
+    totals::Problems,
+};
+
+#[derive(Default)]
+pub struct Probes {
+    boot: Boot,
+    /// The last good set. `None` until the files have been read.
+    files: Option<Vec<Arc<Probe>>>,
+    config_error: Option<String>,
+    /// As last seen. It is kept while the Node is deleted.
+    node: Option<Arc<NodeView>>,
+    running: BTreeMap<ProbeId, Running>,
+    last_id: u64,
+    /// The bookmarks of probes that are in the files, but do not select the node just now.
+    set_aside: Bookmarks,
+    deadlines: BTreeSet<(Duration, ProbeId)>,
+    deadline_of: BTreeMap<ProbeId, Duration>,
+    /// What [`Self::publish`] has yet to pass on: these probes, or the whole set.
+    touched: BTreeSet<ProbeId>,
+    is_set_changed: bool,
+    /// The bytes that each bookmark may take on the Node.
+    share: usize,
+    out: Outbox,
+}
+
+#[derive(Default)]
+struct Outbox {
+    commands: VecDeque<Command>,
+    reports: VecDeque<ProbeReport>,
+}
+
+impl Probes {
+    pub fn new(boot: Boot) -> Self {
+        Self { boot, ..Self::default() }
+    }
+
+    pub fn handle(&mut self, observation: Observation, now: Duration) {
+        match observation {
+            Observation::Files(loaded) => self.take_files(loaded, now),
+            Observation::Ran(id, answers) => self.with(id, now, |it, out| it.finish_run(answers, out, now)),
+            Observation::Changed(id) => self.with(id, now, |it, _| it.run_early(now)),
+            Observation::Read(id, reading) => self.with(id, now, |it, _| it.take_reading(reading, now)),
+        }
+    }
+
+    /// Call it until it returns `None`, after any observation and at the deadline.
+    pub fn next_command(&mut self, now: Duration) -> Option<Command> {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
+            self.with(id, now, |running, out| running.act(out, now));
+        }
+        self.out.commands.pop_front()
+    }
+
+    pub fn next_report(&mut self) -> Option<ProbeReport> {
+        self.out.reports.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.first().map(|(at, _)| *at)
+    }
+
+    /// Why the files on disk are not the probes in use.
+    pub fn config_error(&self) -> Option<&str> {
+        self.config_error.as_deref()
+    }
+
+    /// An entry for each probe that applies to this node and has a condition. `None` until its first verdict.
+    pub fn verdicts(&self) -> Verdicts {
+        self.conditions().map(|running| (running.name.clone(), running.verdict())).collect()
+    }
+
+    /// The agent did not run for the time that was `frozen`.
+    pub(crate) fn thaw(&mut self, frozen: Duration, now: Duration) {
+        self.with_each(now, |running, _| running.thaw(frozen, now));
+    }
+
+    /// Brings `state` up to date. Returns whether that may change what the agent does, which a new message does not.
+    pub(crate) fn publish(&mut self, state: &mut AgentState, now: Duration) -> bool {
+        let mut is_news = std::mem::take(&mut self.is_set_changed);
+        if is_news {
+            state.set_verdicts(self.verdicts());
+            let with_record = self.conditions().filter(|running| !running.sources.is_empty()).count();
+            self.share = room::share(state.verdicts.keys(), with_record + self.set_aside.len());
+            let shrunk = |(key, it): (&String, &Bookmark)| {
+                Some((key.clone(), room::shrink(key, it.clone(), self.share)?))
+            };
+            state.bookmarks = self.set_aside.iter().filter_map(shrunk).collect();
+            state.stale_verdicts.clear();
+            self.touched.extend(self.running.keys());
+        }
+        let touched = std::mem::take(&mut self.touched);
+        for running in
+            touched.iter().filter_map(|id| self.running.get(id)).filter(|it| !it.probe.makes_events)
+        {
+            let (name, verdict) = (&running.name, running.verdict());
+            let status = verdict.as_ref().map(|verdict| verdict.status);
+            is_news |=
+                state.verdicts.insert(name.clone(), verdict).flatten().map(|last| last.status) != status;
+            is_news |= match running.is_stale() {
+                true => state.stale_verdicts.insert(name.clone()),
+                false => state.stale_verdicts.remove(name),
+            };
+            let bookmark = running.record.bookmark(now).and_then(|it| room::shrink(name, it, self.share));
+            is_news |= Bookmark::differ(state.bookmarks.remove(name).as_ref(), bookmark.as_ref());
+            state.bookmarks.extend(bookmark.map(|bookmark| (name.clone(), bookmark)));
+        }
+        is_news
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &Running> {
+        self.running.values().filter(|running| !running.probe.makes_events)
+    }
+
+    /// Every change of a probe goes through here, which keeps its deadline. One that has stopped is left alone.
+    fn with(&mut self, id: ProbeId, now: Duration, change: impl FnOnce(&mut Running, &mut Outbox)) {
+        self.deadline_of.remove(&id).into_iter().for_each(|at| _ = self.deadlines.remove(&(at, id)));
+        let Some(running) = self.running.get_mut(&id) else { return };
+        change(running, &mut self.out);
+        running.review(&mut self.out, now);
+        if let Some(bookmark) = running.record.log().and_then(|log| log.renumbered(now)) {
+            return self.restart(id, bookmark, now);
+        }
+        self.touched.insert(id);
+        if let Some(at) = running.deadline(now) {
+            self.deadlines.insert((at, id));
+            self.deadline_of.insert(id, at);
+        }
+    }
+
+    fn with_each(&mut self, now: Duration, mut change: impl FnMut(&mut Running, &mut Outbox)) {
+        for id in Vec::from_iter(self.running.keys().copied()) {
+            self.with(id, now, &mut change);
+        }
+    }
+}

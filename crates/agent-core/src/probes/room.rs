@@ -1,0 +1,72 @@
+//! What the Node remembers of probes is bounded, so that it never keeps a taint from being written.
+
+use rules::{
+    annotations::AgentRecord,
+    bookmark::{Bookmark, Bookmarks},
+};
+use serde::Serialize;
+
+/// The most that the agent's annotation takes.
+const RECORD_BYTES: usize = 160 << 10;
+/// Of the 256 KiB that all of a Node's annotations share, it leaves the rest to the rules' records.
+const SHARED_BYTES: usize = 192 << 10;
+/// No entry in a bookmark's lists takes more, and all its other fields take less than eight times as much.
+const LARGEST_ENTRY: usize = 512;
+
+fn size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
+}
+
+/// The bytes that each of `bookmarks` may have, beside the names of these conditions.
+pub fn share<'a>(conditions: impl Iterator<Item = &'a String>, bookmarks: usize) -> usize {
+    // A name is in the list of conditions, and again with the hash of what was written.
+    let names: usize = conditions.map(|name| 2 * name.len() + 17).sum();
+    RECORD_BYTES.saturating_sub(names + 1024) / bookmarks.max(1)
+}
+
+/// Leaves out what matters least until `bookmark` has only its share, but never a failure or its end.
+pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmark> {
+    // Measuring is work, and there is nearly always room to spare.
+    let entries = bookmark.counted.len()
+        + bookmark.units.len()
+        + bookmark.files.iter().flat_map(|it| &it.marks).count();
+    if LARGEST_ENTRY * (8 + entries) <= share {
+        return Some(bookmark);
+    }
+    let steps: [fn(&mut Bookmark); 4] = [
+        // The condition has the message, and a failure stands without what was counted for it.
+        |it| it.failure.iter_mut().for_each(|failure| failure.message.clear()),
+        |it| it.counted.retain(|_| it.failure.is_none()),
+        |it| {
+            it.files.iter_mut().for_each(|files| _ = files.marks.drain(..files.marks.len().saturating_sub(1)))
+        },
+        |it| {
+            let Bookmark { source, position, ended_through, failure, .. } = std::mem::take(it);
+            *it = Bookmark { source, position, ended_through, failure, ..Bookmark::default() };
+        },
+    ];
+    let fits = |bookmark: &Bookmark| key.len() + 4 + size(bookmark) <= share;
+    for step in steps {
+        if fits(&bookmark) {
+            return Some(bookmark);
+        }
+        step(&mut bookmark);
+    }
+    (fits(&bookmark) || bookmark.failure.is_some() || bookmark.ended_through.is_some()).then_some(bookmark)
+}
+
+/// Gives `record` as many of the `bookmarks` as it has room for beside other people's annotations, failures first.
+pub fn fill(record: &mut AgentRecord, bookmarks: &Bookmarks, foreign_bytes: usize) {
+    if bookmarks.is_empty() {
+        return;
+    }
+    let mut room = RECORD_BYTES.min(SHARED_BYTES.saturating_sub(foreign_bytes)).saturating_sub(size(record));
+    let mut bookmarks = Vec::from_iter(bookmarks);
+    bookmarks.sort_by_key(|(_, bookmark)| bookmark.failure.is_none());
+    for (key, bookmark) in bookmarks {
+        if let Some(left) = room.checked_sub(key.len() + 4 + size(bookmark)) {
+            room = left;
+            record.bookmarks.insert(key.clone(), bookmark.clone());
+        }
+    }
+}

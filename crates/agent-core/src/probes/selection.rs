@@ -1,0 +1,192 @@
+//! Keeps the right probes running as the files and the Node change, each with what was left for it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use probe_config::{Probe, for_node};
+use rules::{
+    NodeView,
+    bookmark::{Acknowledgement, Bookmark, FileMark},
+};
+
+use super::{
+    Command, ProbeId, ProbeReport, Probes,
+    record::{Inheritance, Record, sources},
+    running::Running,
+};
+
+/// Where a bookmark is kept while its probe does not run. No condition has an `@`.
+fn aside(condition: &str, source: u32) -> String {
+    format!("{condition}@{source}")
+}
+
+impl Probes {
+    /// Takes in a revision of the Node. Verdicts are fit to act on once there has been one.
+    pub fn observe(&mut self, node: &Arc<NodeView>, now: Duration) {
+        if self.node.as_ref().is_some_and(|last| Arc::ptr_eq(last, node)) {
+            return;
+        }
+        let Some(last) = self.node.replace(node.clone()) else { return self.resume(node, now) };
+        if last.uid != node.uid {
+            // What the cluster said of the old Node says nothing of this one.
+            self.stop_those(|running| running.probe.needs_cluster(), now);
+        }
+        if (&last.uid, &last.labels) != (&node.uid, &node.labels) {
+            self.select(now);
+        }
+        if last.annotations.acknowledged != node.annotations.acknowledged {
+            let boot = self.boot.id.clone();
+            self.with_each(now, |running, _| {
+                let word = acknowledgement(node, &boot, &running.name, &running.sources);
+                word.into_iter().for_each(|word| running.record.acknowledge(word));
+            });
+        }
+    }
+
+    pub(super) fn take_files(&mut self, loaded: Result<Vec<Arc<Probe>>, String>, now: Duration) {
+        if self.files.is_some() {
+            self.out
+                .reports
+                .push_back(ProbeReport::Reloaded(loaded.as_ref().map(Vec::len).map_err(Clone::clone)));
+        }
+        (self.config_error, self.is_set_changed) = (loaded.as_ref().err().cloned(), true);
+        if let Ok(files) = loaded {
+            self.files = Some(files);
+            self.select(now);
+        }
+    }
+
+    /// Probes start before the Node has been read. Those for which it has something on record start again from that.
+    fn resume(&mut self, node: &NodeView, now: Duration) {
+        let stored = node.annotations.agent.iter().filter(|record| record.boot_id == self.boot.id);
+        for (key, bookmark) in stored.flat_map(|record| &record.bookmarks) {
+            let (condition, mut bookmark) = (key.split('@').next().unwrap_or_default(), bookmark.clone());
+            if let Some((failure, shown)) = bookmark.failure.as_mut().zip(node.conditions.get(key))
+                && failure.message.is_empty()
+            {
+                failure.message.clone_from(&shown.message);
+            }
+            self.set_aside.insert(aside(condition, bookmark.source), bookmark);
+        }
+        let has_past = |Running { name, sources, record, .. }: &Running| {
+            sources.iter().any(|source| self.set_aside.contains_key(&aside(name, *source)))
+                || acknowledgement(node, &self.boot.id, name, sources).is_some()
+                || record.log().is_some_and(|log| log.has_read_all_of(&self.last_boots_files(name)))
+        };
+        let with_past = BTreeSet::from_iter(self.running.values().filter(|it| has_past(it)).map(|it| it.id));
+        // Only probes that start together share a reader of the journal.
+        let is_in_journal = |running: &Running| running.record.log().is_some_and(|log| !log.is_file);
+        let shares = with_past.iter().filter_map(|id| self.running.get(id)).any(is_in_journal);
+        self.stop_those(|running| with_past.contains(&running.id) || (shares && is_in_journal(running)), now);
+        self.is_set_changed = true;
+        let boot = self.boot.clone();
+        self.with_each(now, |running, _| running.resume(node, &boot, now));
+        self.select(now);
+    }
+
+    /// Starts and stops probes to match the files and the Node's labels. An unchanged probe runs on.
+    fn select(&mut self, now: Duration) {
+        let (Some(files), node) = (self.files.clone(), self.node.clone()) else { return };
+        let mut before = BTreeMap::from_iter(self.running.values().map(|it| (it.name.clone(), it.id)));
+        let mut events = BTreeMap::<&str, u32>::new();
+        for probe in for_node(&files, node.as_ref().map(|node| &node.labels)) {
+            // Several probes may make Events with one reason. No condition has a colon.
+            let name = match probe
+                .makes_events
+                .then(|| events.entry(&probe.name).and_modify(|n| *n += 1).or_insert(1))
+            {
+                None => probe.name.clone(),
+                Some(1) => format!("event:{}", probe.name),
+                Some(number) => format!("event:{}:{number}", probe.name),
+            };
+            let running = before.remove(&name).and_then(|id| self.running.get(&id));
+            if running.is_none_or(|running| running.probe != *probe) {
+                let predecessor = running.map(|running| running.id).and_then(|id| self.put_aside(id, now));
+                self.start(name, probe.clone(), predecessor, now);
+            }
+        }
+        for (name, id) in before {
+            self.put_aside(id, now);
+            self.out.reports.push_back(ProbeReport::Removed { name });
+        }
+        if !self.set_aside.is_empty() {
+            let keys =
+                files.iter().flat_map(|probe| sources(probe).into_iter().map(|it| aside(&probe.name, it)));
+            let wanted = BTreeSet::from_iter(keys);
+            self.set_aside.retain(|key, _| wanted.contains(key));
+        }
+    }
+
+    pub(super) fn restart(&mut self, id: ProbeId, bookmark: Bookmark, now: Duration) {
+        let Some(old) = self.stop(id, now) else { return };
+        self.set_aside.insert(aside(&old.name, bookmark.source), bookmark);
+        self.start(old.name.clone(), old.probe.clone(), Some(old), now);
+    }
+
+    fn start(&mut self, name: String, probe: Arc<Probe>, predecessor: Option<Running>, now: Duration) {
+        let (sources, node) = (sources(&probe), self.node.clone());
+        let word = node.as_ref().and_then(|node| acknowledgement(node, &self.boot.id, &name, &sources));
+        let inheritance = Inheritance {
+            bookmark: sources.iter().find_map(|source| self.set_aside.remove(&aside(&name, *source))),
+            acknowledged: word.map(|word| word.position),
+            last_boot: self.last_boots_files(&name),
+        };
+        let (record, resume) = Record::new(&probe, inheritance, now);
+        self.last_id += 1;
+        let id = ProbeId(self.last_id);
+        self.out.reports.push_back(ProbeReport::Started { name: name.clone() });
+        self.out.commands.push_back(Command::Start { id, probe: probe.clone(), resume });
+        let mut running = Running::new(id, name, probe, record);
+        match (predecessor.filter(|old| old.verdict().is_some()), node) {
+            (_, None) => {}
+            (Some(old), _) => running.succeed(&old, now),
+            (None, Some(node)) => running.resume(&node, &self.boot, now),
+        }
+        self.running.insert(id, running);
+        self.is_set_changed = true;
+        self.with(id, now, |_, _| ());
+    }
+
+    /// Stops a probe, and keeps its bookmark for whichever reads the same for its condition next.
+    fn put_aside(&mut self, id: ProbeId, now: Duration) -> Option<Running> {
+        let old = self.stop(id, now)?;
+        // Before the Node has been read, what it has found may be superseded by what the Node remembers.
+        let bookmark = old.record.bookmark(now).filter(|_| !old.probe.makes_events && self.node.is_some());
+        self.set_aside.extend(bookmark.map(|bookmark| (aside(&old.name, bookmark.source), bookmark)));
+        Some(old)
+    }
+
+    fn stop_those(&mut self, must_stop: impl Fn(&Running) -> bool, now: Duration) {
+        for id in Vec::from_iter(self.running.values().filter(|it| must_stop(it)).map(|it| it.id)) {
+            self.stop(id, now);
+        }
+    }
+
+    fn stop(&mut self, id: ProbeId, now: Duration) -> Option<Running> {
+        let old = self.running.remove(&id)?;
+        self.with(id, now, |_, _| ());
+        self.out.commands.push_back(Command::Stop(id));
+        self.is_set_changed = true;
+        Some(old)
+    }
+
+    fn last_boots_files(&self, condition: &str) -> Vec<FileMark> {
+        let record = self.node.as_ref().and_then(|node| node.annotations.agent.as_ref());
+        let bookmark =
+            record.filter(|it| it.boot_id != self.boot.id).and_then(|it| it.bookmarks.get(condition));
+        bookmark.and_then(|bookmark| bookmark.files.clone()).unwrap_or_default().marks
+    }
+}
+
+fn acknowledgement<'a>(
+    node: &'a NodeView,
+    boot_id: &str,
+    condition: &str,
+    sources: &[u32],
+) -> Option<&'a Acknowledgement> {
+    let word = node.annotations.acknowledged.as_ref()?.get(condition)?;
+    (word.boot_id == boot_id && sources.contains(&word.source)).then_some(word)
+}

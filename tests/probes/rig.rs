@@ -1,0 +1,105 @@
+//! The core's probes with the real host side, in this process and with no cluster.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use agent::probes::{Host, ProbeReporter, Prober, Shared, Standalone, clock};
+use agent_core::probes::Probes;
+use harness::PATIENCE;
+use prometheus_client::registry::Registry;
+use rules::NodeView;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use crate::support::Folder;
+
+/// On a scratch host root, with its files in `probes.d` there.
+pub struct Rig {
+    pub root: Folder,
+    running: Standalone,
+    reporter: ProbeReporter,
+    registry: Registry,
+}
+
+pub fn text(probes: &[Value]) -> String {
+    json!({"probes": probes}).to_string()
+}
+
+impl Rig {
+    pub fn start(root: Folder) -> Self {
+        let mut prober = Prober::new(Shared::new(Host::new(root.path().into()), String::new()));
+        let (files, mut registry) =
+            (prober.follow_files(&[root.at("probes.d")]).unwrap(), Registry::default());
+        Self {
+            running: Standalone::new(prober, files),
+            reporter: ProbeReporter::register(&mut registry),
+            root,
+            registry,
+        }
+    }
+
+    pub fn with(probes: &[Value]) -> Self {
+        let root = Folder::new();
+        root.write("probes.d/a.yaml", text(probes));
+        Self::start(root)
+    }
+
+    pub fn probes(&self) -> &Probes {
+        &self.running.probes
+    }
+
+    pub fn observe(&mut self, node: &Arc<NodeView>) {
+        self.running.probes.observe(node, clock::uptime());
+        self.take_reports();
+    }
+
+    fn take_reports(&mut self) {
+        std::iter::from_fn(|| self.running.probes.next_report())
+            .for_each(|report| self.reporter.take(&report));
+    }
+
+    /// Runs the probes until what `look` sees is accepted. Returns the rest that it saw.
+    pub async fn until<T: Debug>(
+        &mut self,
+        look: impl Fn(&Self) -> T,
+        accept: impl Fn(&T) -> bool,
+    ) -> Vec<T> {
+        let (mut seen, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+        loop {
+            self.take_reports();
+            match look(self) {
+                now if accept(&now) => return seen,
+                now => seen.push(now),
+            }
+            let report = timeout_at(deadline, self.running.next_report()).await;
+            self.reporter.take(&report.unwrap_or_else(|_| panic!("nothing more after {seen:?}")));
+        }
+    }
+
+    /// As in `a=True b=-`, and `!` if the files are broken.
+    pub fn state(&self) -> String {
+        let verdicts = self.probes().verdicts().into_iter();
+        let verdicts =
+            verdicts.map(|(name, it)| format!("{name}={}", it.map_or("-", |it| it.status.as_str())));
+        verdicts.chain(self.probes().config_error().map(|_| "!".into())).collect::<Vec<_>>().join(" ")
+    }
+
+    pub async fn reaches(&mut self, wanted: &str) -> Vec<String> {
+        self.until(Self::state, |state| state == wanted).await
+    }
+
+    pub fn metrics(&self) -> String {
+        let mut page = String::new();
+        prometheus_client::encoding::text::encode(&mut page, &self.registry).unwrap();
+        page
+    }
+
+    pub fn runs(&self, condition: &str, result: &str) -> u32 {
+        let series = format!(r#"probe_results_total{{condition="{condition}",result="{result}"}} "#);
+        self.metrics().lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
+    }
+
+    pub async fn wait_runs(&mut self, condition: &str, result: &str, count: u32) {
+        self.until(|rig| rig.runs(condition, result), |runs| *runs >= count).await;
+    }
+}
