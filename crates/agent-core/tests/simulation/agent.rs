@@ -19,7 +19,7 @@ use crate::{
     nodes::FENCED,
     rule_watch::RuleWatch,
     safety::Knowledge,
-    scenario::{Adversary, HEARTBEAT, Kind, NOISE, OUTAGE, SETTLE, has_taint, millis},
+    scenario::{Adversary, HEARTBEAT, Kind, NOISE, OUTAGE, PROBED, SETTLE, has_taint, millis},
     world::{Happening, Process, World, wall},
 };
 
@@ -68,6 +68,8 @@ pub struct Told {
     pub failed_holds: BTreeMap<Target, u32>,
     /// What it has reported that another writer keeps undoing, and when it last wrote that.
     fights: BTreeMap<Target, Duration>,
+    /// The status that it last wrote for each of [`PROBED`].
+    pub published: [Option<Status>; 2],
     /// When the fence last refused it an annotation.
     pub fenced_at: Option<Duration>,
     /// When its last freeze ended, and the UIDs of the rules that it knew to hold the node when that began.
@@ -316,6 +318,11 @@ impl World {
                 return;
             }
             Report::Written { write, after, .. } => {
+                if let Change::Conditions(change) = &write.change {
+                    for (published, name) in told.published.iter_mut().zip(PROBED) {
+                        *published = change.set.get(name).map(|set| set.status).or(*published);
+                    }
+                }
                 for target in &write.targets {
                     told.fights.get_mut(target).into_iter().for_each(|at| *at = now);
                     if matches!(target, Target::Taint(id) if has_taint(&after, Kind::of(id))) {

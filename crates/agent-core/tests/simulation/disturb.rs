@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::{
     network::Watch,
     scenario::{
-        self, ALARMS, Adversary, FOREIGN, FOREIGN_TAINT, Kind, MAX_AGE, PROBED, TAINTS, has_taint, millis,
-        one_in,
+        self, ALARMS, Adversary, FOREIGN, FOREIGN_TAINT, Kind, MAX_AGE, PROBED, TAINTS, Theme, has_taint,
+        millis, one_in,
     },
     world::{Happening, World, wall},
 };
@@ -24,7 +24,7 @@ impl World {
         let (status, watch) = (scenario::status(&mut self.rng), self.rng.choice(WATCHES).unwrap());
         let a_while = millis(&mut self.rng, 5000..20_000);
         let kind = if one_in(&mut self.rng, 3) { FOREIGN_TAINT } else { Kind::random(&mut self.rng) };
-        let what = match self.rng.u8(..49) {
+        let what = match self.rng.u8(..50) {
             0..2 => ("a rule is created", self.create_rule()),
             2..5 => ("a rule is edited", self.edit_rule()),
             5..16 => ("a probe changes", self.set_probe(host, PROBED[which], status)),
@@ -52,6 +52,7 @@ impl World {
                 "a probe changes during a freeze",
                 self.change_in_freeze(agent, PROBED[which], status, a_while),
             ),
+            46 if self.theme == Theme::Successors => ("a successor is created", self.create_named_rule("r2")),
             _ if self.backup.is_none() => ("etcd is backed up", self.backup = Some(self.store.clone())),
             _ => ("etcd is restored", self.restore(a_while)),
         };
@@ -61,9 +62,13 @@ impl World {
     pub fn create_rule(&mut self) {
         // Under an old name it is a rule deleted and created again.
         let name = scenario::rule_name(&mut self.rng);
-        let rule = scenario::rule(&mut self.rng, &name, self.adversary, self.theme);
+        self.create_named_rule(&name);
+    }
+
+    pub fn create_named_rule(&mut self, name: &str) {
+        let rule = scenario::rule(&mut self.rng, name, self.adversary, self.theme);
         self.trace(|_| format!("{rule:?}"));
-        self.delete_rule(&name);
+        self.delete_rule(name);
         self.put_rule(rule);
     }
 
@@ -141,7 +146,7 @@ impl World {
 
     fn overwrite(&mut self, host: usize, name: &'static str, status: Status) {
         self.report(host, name, status);
-        if self.rng.bool() {
+        if self.store.nodes[host].reported.contains_key(name) && self.rng.bool() {
             self.edit_node(host, |node| {
                 let Some(list) = node["status"].get_mut("conditions").and_then(Value::as_array_mut) else {
                     return;

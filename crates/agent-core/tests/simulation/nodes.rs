@@ -9,7 +9,7 @@ use std::{
 use agent_core::{Change, NodeWrite};
 use jiff::Timestamp;
 use rules::{
-    NodeView, SlimNode, Status,
+    NodeView, SlimNode,
     client::{Event, Failure, FailureKind},
 };
 use serde::Deserialize;
@@ -34,8 +34,6 @@ pub struct Stored {
     pub node: Option<Arc<NodeView>>,
     /// For each condition that another writer wrote last: in which boot of the host, and when.
     pub reported: BTreeMap<String, (u32, Duration)>,
-    /// The status that an agent last gave each of [`PROBED`].
-    pub published: [Option<Status>; 2],
     /// The UIDs of the rules that hold it at the expense of their budget.
     pub charged: BTreeSet<String>,
     /// By rule UID: when its last hold was decided on.
@@ -151,9 +149,6 @@ impl World {
         let stored = &mut self.store.nodes[host];
         if let Change::Conditions(change) = &write.change {
             stored.reported.retain(|name, _| !change.set.contains_key(name) && !change.delete.contains(name));
-            for (published, name) in stored.published.iter_mut().zip(PROBED) {
-                *published = change.set.get(name).map(|set| set.status).or(*published);
-            }
         }
         if json != stored.json {
             self.put_node(host, json, after);

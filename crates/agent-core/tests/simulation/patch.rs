@@ -35,7 +35,7 @@ fn merge_by_type(list: &mut Vec<Value>, mut entries: Vec<Value>) {
     }
 }
 
-/// A JSON patch. Returns `false` if one of its tests fails, or a map or list that it names is gone.
+/// A JSON patch. Returns `false` if one of its tests fails, or a part of a list that it names is gone.
 pub fn apply(node: &mut Value, operations: &Value) -> bool {
     operations.as_array().unwrap().iter().all(|operation| {
         let (kind, path) = (operation["op"].as_str().unwrap(), operation["path"].as_str().unwrap());
@@ -51,7 +51,10 @@ pub fn apply(node: &mut Value, operations: &Value) -> bool {
             (_, None) => return false,
             ("add", Some(Value::Array(list))) if last == "-" => list.push(operation["value"].clone()),
             ("add", Some(Value::Object(map))) => drop(map.insert(unescape(last), operation["value"].clone())),
-            ("remove", Some(Value::Array(list))) => drop(list.remove(last.parse().unwrap())),
+            ("remove", Some(Value::Array(list))) => match last.parse().unwrap() {
+                index if index < list.len() => drop(list.remove(index)),
+                _ => return false,
+            },
             ("remove", Some(Value::Object(map))) => drop(map.remove(&unescape(last)).expect(path)),
             _ => panic!("the API server cannot apply {operation}"),
         }

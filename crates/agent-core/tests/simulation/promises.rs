@@ -61,7 +61,7 @@ impl<'a> Sight<'a> {
 
     /// Whether the agent has written this status, and another writer keeps replacing it.
     fn was_overwritten(&self, name: &str, status: Status) -> bool {
-        PROBED.iter().zip(self.truth.published).any(|it| it == (&name, Some(status)))
+        PROBED.iter().zip(self.agent.told.published).any(|it| it == (&name, Some(status)))
             && self.agent.told.is_fighting(&Target::Condition(name.into()), self.agent.at)
     }
 

@@ -210,7 +210,10 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Ru
     };
     spec.max_held = spec.max_held.map(|nodes| if one_in(rng, 3) { MaxHeld::Percent(50) } else { nodes });
     if spec.enforcement_mode == EnforcementMode::BootstrapOnly && (theme == Theme::Successors || rng.bool()) {
-        spec.node_selector.predecessor = Some(rule_name(rng)).filter(|other| other != name);
+        // Mostly r2 replaces r1, and r1 replaces r0.
+        let usual = name.replace('1', "0").replace('2', "1");
+        let predecessor = if one_in(rng, 4) { rule_name(rng) } else { usual };
+        spec.node_selector.predecessor = Some(predecessor).filter(|other| other != name);
     }
     if theme == Theme::Escalations || one_in(rng, 3) {
         let after = format!("{ESCALATE_AFTER:?}");

@@ -35,7 +35,7 @@ pub fn has_bootstrap(rule: &Rule, node: &NodeView, agent: &Knowledge) -> bool {
         if ledger.completed.values().any(|marker| marker.rule_name == name) {
             return true;
         }
-        heir = agent.rules.iter().find(|it| it.name == name).map(|it| &**it);
+        heir = agent.rules.iter().find(|it| it.name == name && !it.terminating).map(|it| &**it);
     }
     false
 }

@@ -138,7 +138,7 @@ impl World {
         self.trace(|world| {
             format!("{:?}, {:?}, with a fault rate of {}", world.adversary, world.theme, world.fault_rate)
         });
-        (0..2).for_each(|_| self.create_rule());
+        ["r0", "r1"].into_iter().for_each(|name| self.create_named_rule(name));
         (0..self.hosts.len()).for_each(|host| self.register(host));
         (0..self.agents.len()).for_each(|agent| self.restart(agent, Duration::ZERO));
         self.schedule(Duration::ZERO, Happening::Heartbeats);

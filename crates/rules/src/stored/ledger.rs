@@ -129,7 +129,9 @@ impl Ledger {
 
     /// The UIDs of the rules that inherit a bootstrap through a predecessor that has yet to record its own inheritance.
     pub(crate) fn indirect_heirs(&self, rules: &[Rule]) -> BTreeSet<String> {
-        let unmarked = || rules.iter().filter(|it| it.predecessor().is_some() && !self.has_completed(it));
+        let unmarked = || {
+            rules.iter().filter(|it| it.predecessor().is_some() && !it.terminating && !self.has_completed(it))
+        };
         let (mut heirs, mut last) =
             (BTreeSet::new(), Vec::from_iter(unmarked().filter(|it| self.inherits(it))));
         while !last.is_empty() {
