@@ -214,10 +214,10 @@ async fn it_ends_when_the_taint_is_removed_and_cannot_be_put_back() {
 #[tokio::test]
 async fn a_node_that_was_cured_while_its_agent_was_frozen_is_not_escalated() {
     let scene = Scene::new().await;
-    // A run takes a while, so that the agent has time to act on the old verdict.
+    // A run takes a while and nothing settles, so the agent has time to act on the old verdict.
     let check = json!(["/bin/sh", "-c", r#"sleep 1; test -e "$0""#, scene.file("signal")]);
     let probes = json!({"probes": [{"condition": CONDITION, "exec": {"command": check}, "timeout": "10m"}]});
-    let mut agent = scene.launch().probes(probes).args(NO_SETTLING).start().await;
+    let mut agent = scene.launch().probes(probes).args(NO_SETTLING).args(["--settle=0s"]).start().await;
     scene.wait_condition(&scene.name, CONDITION, "False").await;
     scene.freeze_past_the_escalation(&mut agent).await;
     scene.signal(true);
