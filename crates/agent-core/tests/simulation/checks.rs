@@ -59,7 +59,13 @@ impl World {
                     };
                     *is_asked = true;
                     let is_first = running.told.verdicts.get(name) == Some(&None);
-                    let longest = if is_first { self.rng.choice([20, 4000]).unwrap() } else { 1 };
+                    // What has changed during a freeze can take longer to find than the agent pauses after one.
+                    let is_slow = running.told.missed.contains_key(name);
+                    let longest = match is_first {
+                        true => self.rng.choice([20, 4000]).unwrap(),
+                        false if is_slow && self.now < self.calm_since => 20_000,
+                        false => 1,
+                    };
                     let delay = millis(&mut self.rng, 0..longest);
                     self.schedule(delay, Happening::Probe(process, name));
                 }
