@@ -662,7 +662,7 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [readiness.node.x-k8s.io], resources: [nodereadinessrules], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules, resourceslices], verbs: [list, watch]}
 ---
 # Source: node-readiness/templates/shim-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -750,8 +750,8 @@ rules:
   # RBAC cannot limit a create by name; the fence does.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [readiness-taints], verbs: [list, watch, update]}
-  # It frees the escalation slots of deleted Nodes.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, delete]}
+  # It dates the escalation slots of deleted Nodes, and later frees them.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch, delete]}
 ---
 # Source: node-readiness/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1201,7 +1201,7 @@ spec:
     resourceRules:
       - {apiGroups: [readiness.node.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [nodereadinessrules]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
-      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [leases]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [leases]}
   matchConditions:
     - name: is-the-shim
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:node-readiness:node-readiness-shim'
@@ -1209,11 +1209,21 @@ spec:
     - expression: request.operation != 'CREATE' || object.metadata.name == 'readiness-taints'
       reason: Forbidden
       message: the shim may create only the ConfigMap readiness-taints
-    - expression: request.operation != 'DELETE' || request.name.matches('-stuck-[0-9]+$')
+    - expression: request.resource.resource != 'leases' || request.name.matches('-stuck-[0-9]+$')
       reason: Forbidden
-      message: the shim may delete only the slots of escalations
+      message: the shim may touch only the slots of escalations
     - expression: >-
-        request.operation != 'UPDATE' ||
+        request.resource.resource != 'leases' || request.operation != 'UPDATE' ||
+        dyn(object).spec == dyn(oldObject).spec &&
+        dyn(object.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] ||
+          f in dyn(oldObject.metadata) && dyn(object.metadata)[f] == dyn(oldObject.metadata)[f]) &&
+        dyn(oldObject.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] || f in dyn(object.metadata)) &&
+        dyn(object.metadata).?annotations[?'readiness.k8s.io/node-uid'] ==
+          dyn(oldObject.metadata).?annotations[?'readiness.k8s.io/node-uid']
+      reason: Forbidden
+      message: the shim may change only a slot's annotations, and not which Node it is for
+    - expression: >-
+        request.resource.resource != 'nodereadinessrules' ||
         dyn(object).spec == dyn(oldObject).spec &&
         dyn(object.metadata).all(f, f in ['finalizers', 'managedFields', 'resourceVersion'] ||
           f in dyn(oldObject.metadata) && dyn(object.metadata)[f] == dyn(oldObject.metadata)[f]) &&
