@@ -138,8 +138,8 @@ spec:
                     type: integer
                   per:
                     description: >-
-                      For how long after its deletion an escalated Node still counts against maxNodes.
-                      24h if omitted.
+                      For how long after its deletion an escalated Node still counts against
+                      maxNodes. 24h if omitted.
                     maxLength: 32
                     type: string
                   status:

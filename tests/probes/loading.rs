@@ -183,7 +183,7 @@ fn no_error_repeats_a_secret() {
         "{url: 'http://a', headers: {Authorization: 's3cret}}",
     ];
     for http in slips {
-        let error = parse(format!("probes:\n- condition: a\n  http: {http}\n")).err().expect(http);
+        let error = parse(format!("probes:\n- condition: a\n  http: {http}\n")).expect_err(http);
         assert!(!error.to_string().contains("s3cret"), "{error}");
     }
 }
