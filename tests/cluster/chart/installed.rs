@@ -41,6 +41,7 @@ async fn both_agent_identities_have_exactly_the_documented_rights() {
         ("get list watch", "nodereadinessrules"),
         ("list watch", "csinodes"),
         ("list watch", "resourceslices"),
+        ("list watch", "devicetaintrules"),
     ];
     for identity in [cluster.host_identity("rights"), cluster.pod_identity("rights").await] {
         for (namespace, extra) in [

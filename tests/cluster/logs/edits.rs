@@ -31,6 +31,19 @@ async fn adding_a_pattern_neither_ends_a_failure_nor_brings_an_acknowledged_one_
 }
 
 #[tokio::test]
+async fn a_new_pattern_judges_the_past_and_the_old_ones_do_not() {
+    let scene = Scene::new().await;
+    let with = |all: &[&str]| file_of(probe(&scene, json!({"patterns": patterns(all)})));
+    let agent = start(&scene, json!({"ignore": "but harmless"})).await;
+    append(&scene, "bad\ngood\nworst 1\nbad, but harmless\nworse 2");
+    eventually("the lines", async || record(&scene).await, |record| record.contains("endedThrough")).await;
+    reload(&scene, &agent, with(&["^bad", "^unrelated"])).await;
+    shows(&scene, "True", "").await;
+    reload(&scene, &agent, with(&["^bad", "^worst"])).await;
+    shows(&scene, "False", "worst 1").await;
+}
+
+#[tokio::test]
 async fn a_line_is_judged_again_when_its_pattern_changes_even_if_the_log_has_gone() {
     let scene = Scene::new().await;
     let with = |all: &[&str]| file_of(probe(&scene, json!({"patterns": patterns(all)})));

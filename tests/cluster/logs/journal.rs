@@ -13,6 +13,7 @@ const UNRELIABLE: &str = r#"
     real=$(command -v journalctl); touch /run/journalctl; mount --bind "$real" /run/journalctl
     echo '#!/bin/sh
         if /bin/rm /run/die-once 2>/dev/null; then exit 1; fi
+        if /bin/rm /run/stop-once 2>/dev/null; then kill -STOP $$; fi
         if [ -e /run/die-slowly ]; then /bin/sleep 6; echo out of luck >&2; exit 1; fi
         exec /run/journalctl "$@"' >unreliable
     chmod +x unreliable; mount --bind unreliable "$real""#;
@@ -51,6 +52,7 @@ async fn a_journalctl_that_dies_or_is_stopped_holds_no_node_and_hides_no_line() 
     journald.write(["bad 1".into()]).await;
     shows(&scene, "False", "bad 1").await;
     signal_follower(&agent, Signal::STOP).await;
+    journald.sh("touch /run/stop-once").await.ok();
     journald.write(["good".into()]).await;
     shows(&scene, "True", "").await;
     let seen =
@@ -83,6 +85,7 @@ async fn while_journald_is_stopped_the_probe_cannot_tell() {
 #[tokio::test]
 async fn a_namespace_is_read_even_if_it_comes_later() {
     let (scene, journald) = (Scene::new().await, Journald::start().await);
+    journald.sh("mkdir -p /var/log/journal/$(cat /etc/machine-id).unused").await.ok();
     let mut agent = start(&scene, &journald, json!({"count": 2})).await;
     scene.add_rule(json!({})).await;
     let _namespace = journald.start_namespace("app");
@@ -91,6 +94,7 @@ async fn a_namespace_is_read_even_if_it_comes_later() {
     assert_eq!(scene.taint_history().await, [false]);
     journald.write_to("app", ["bad 2".into()]).await;
     shows(&scene, "False", "bad 2").await;
+    signal_follower(&agent, Signal::CONT).await;
 }
 
 #[tokio::test]

@@ -54,10 +54,10 @@ pub fn follow(shared: Arc<Shared>, path: PathBuf, listener: Listener) -> Task {
             // Network file systems send no events, and the core wants to hear that the reader still works.
             let pause = match reading.progress {
                 Progress::Behind => None,
-                Progress::Failed(_) => Some(retry),
+                Progress::Failed(_) | Progress::Absent(_) => Some(retry),
                 Progress::CaughtUp | Progress::Waiting(_) => Some(until_shared_tick()),
             };
-            let has_failed = matches!(reading.progress, Progress::Failed(_));
+            let has_failed = matches!(reading.progress, Progress::Failed(_) | Progress::Absent(_));
             retry = if has_failed { LONGEST_RETRY.min(retry * 2) } else { FIRST_RETRY };
             listener.tell(reading).await;
             if let Some(pause) = pause {
@@ -99,12 +99,15 @@ impl Drop for Held {
 
 impl Reader {
     fn read(&mut self, watches: &mut Subscription) -> Reading {
-        let progress = self.read_batch(watches).unwrap_or_else(|error| {
-            // A log that is not there proves no fault.
-            Progress::Failed(Problem { certain: false, ..path_problem(&self.host, &self.path, &error) })
-        });
+        let progress =
+            self.read_batch(watches).unwrap_or_else(|error| Progress::Failed(self.problem(&error)));
         self.held.0.retain(|inode, _| self.tail.follows(*inode));
         self.tail.report(progress)
+    }
+
+    /// A log that is not there proves no fault.
+    fn problem(&self, error: &io::Error) -> Problem {
+        Problem { certain: false, ..path_problem(&self.host, &self.path, error) }
     }
 
     fn read_batch(&mut self, watches: &mut Subscription) -> io::Result<Progress> {
@@ -133,7 +136,7 @@ impl Reader {
         listed.extend(others.filter_map(|(_, handle)| describe(handle, Place::Rotated, watches).ok()));
         match (self.tail.read(&listed, &self.held, clock::now())?, missing) {
             (true, _) => Ok(Progress::Behind),
-            (false, Some(error)) => Err(error),
+            (false, Some(error)) => Ok(Progress::Absent(self.problem(&error))),
             (false, None) => Ok(Progress::CaughtUp),
         }
     }

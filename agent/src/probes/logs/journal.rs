@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -15,8 +14,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::journal_entry::{Entry, FIELDS};
-use super::journal_health::{Follower, LONGEST_LAG, ask_journald};
-use super::journal_stream::{Batched, Part, Stream};
+use super::journal_health::{Follower, LONGEST_LAG, ask_journald, is_stopped};
+use super::journal_stream::{Batched, Part, Pulse, Stream};
 use super::journalctl::{Journal, Journalctl, Run, failed};
 use super::{FIRST_RETRY, LONGEST_RETRY, Listener};
 use crate::probes::host::clock::monotonic;
@@ -49,8 +48,8 @@ impl Journals {
         let (shared, own_part, own_waiting) = (shared.clone(), part.clone(), waiting.clone());
         let task = Arc::new(Task::spawn(async move {
             let listeners = lock(&own_waiting).take().unwrap_or_default();
-            let audience = Audience { listeners, read_through: 0 };
-            Reader { shared, part: own_part, audience, worker: Worker::default(), sources: BTreeMap::new() }
+            let listeners = Listeners { all: listeners, read_through: 0 };
+            Reader { shared, part: own_part, listeners, worker: Worker::default(), sources: BTreeMap::new() }
                 .run()
                 .await
         }));
@@ -62,14 +61,14 @@ impl Journals {
 struct Reader {
     shared: Arc<Shared>,
     part: Part,
-    audience: Audience,
+    listeners: Listeners,
     worker: Worker,
     /// By [`Journal::key`].
     sources: BTreeMap<Option<PathBuf>, Source>,
 }
 
-struct Audience {
-    listeners: Vec<Weak<Listener>>,
+struct Listeners {
+    all: Vec<Weak<Listener>>,
     /// The position up to which every entry is known to have been read.
     read_through: u64,
 }
@@ -79,7 +78,7 @@ struct Source {
     journal: Journal,
     /// Only the worker's threads lock it.
     stream: Arc<Mutex<Stream>>,
-    latest: Arc<AtomicU64>,
+    pulse: Arc<Pulse>,
     worker: Worker,
 }
 
@@ -89,7 +88,7 @@ impl Reader {
         loop {
             let started = Instant::now();
             if let Err(problem) = self.attempt().await {
-                self.audience.tell(Progress::Failed(problem)).await;
+                self.listeners.tell(Progress::Failed(problem)).await;
             }
             retry = if started.elapsed() > LONGEST_LAG { FIRST_RETRY } else { retry };
             sleep(retry).await;
@@ -109,26 +108,27 @@ impl Reader {
             let message = "journald does not read the kernel's log; set ReadKMsg=yes, or give `from` the path of a file";
             return Err(Problem::unknown("NoKernelLog", message));
         }
-        self.audience.check_for_gap(Numbering::position_at(oldest)).await;
+        self.listeners.check_for_gap(Numbering::position_at(oldest)).await;
         let (host, usual) = (shared.host.clone(), journalctl.journals[0].clone());
-        self.audience.wait_for(self.worker.run(move || ask_journald(&host, &usual))).await?;
+        self.listeners.wait_for(self.worker.run(move || ask_journald(&host, &usual))).await?;
 
+        let has_several = self.sources.len() > 1;
         for source in self.sources.values_mut() {
             let run = source.start(&shared, &journalctl, &self.part, None).await?;
-            source.read(run, true).await?;
+            unless_stopped(run.child.pid(), source.read(run, Some(has_several))).await?;
         }
-        self.audience.catch_up().await;
+        self.listeners.catch_up().await;
 
         let (mut readings, mut followers) = (Vec::new(), Vec::new());
         for source in self.sources.values_mut() {
             let run = source.start(&shared, &journalctl, &self.part, Some("--follow")).await?;
-            let (journal, latest) = (source.journal.clone(), source.latest.clone());
-            followers.push(Follower::new(journal, latest, run.child.pid()));
-            readings.push(async { source.read(run, false).await.and(Err::<(), _>(failed("it ended"))) });
+            let (journal, pulse) = (source.journal.clone(), source.pulse.clone());
+            followers.push(Follower::new(journal, pulse, run.child.pid()));
+            readings.push(async { source.read(run, None).await.and(Err::<(), _>(failed("it ended"))) });
         }
         tokio::select! {
             ended = try_join_all(readings) => ended.map(drop),
-            stuck = supervise(followers, &shared, &mut self.worker, &mut self.audience) => Err(stuck),
+            stuck = supervise(followers, &shared, &mut self.worker, &mut self.listeners) => Err(stuck),
             () = moved.notified() => Ok(()),
         }
     }
@@ -139,17 +139,13 @@ impl Reader {
         let wanted = if self.part == Part::Kernel { 1 } else { usize::MAX };
         for journal in journalctl.journals.iter().take(wanted).cloned() {
             let source = known.remove(&journal.key()).unwrap_or_else(|| {
-                let latest = Arc::<AtomicU64>::default();
-                let stream = Stream::new(
-                    self.part.clone(),
-                    &self.audience.listeners,
-                    &self.shared.host,
-                    latest.clone(),
-                );
+                let pulse = Arc::<Pulse>::default();
+                let stream =
+                    Stream::new(self.part.clone(), &self.listeners.all, &self.shared.host, pulse.clone());
                 Source {
                     journal: journal.clone(),
                     stream: Mutex::new(stream).into(),
-                    latest,
+                    pulse,
                     worker: Worker::default(),
                 }
             });
@@ -162,7 +158,7 @@ impl Reader {
         let arguments = [FIELDS.into(), "--system".into(), journalctl.boot_match.clone()];
         let run = Run::start(&self.shared, journalctl, &journalctl.journals[0], &arguments)?;
         let first = |output| Entry::read(&mut BufReader::new(output)).ok()??.micros;
-        match run.finish(&mut self.worker, first).await? {
+        match unless_stopped(run.child.pid(), run.finish(&mut self.worker, first)).await? {
             (Some(micros), _) => Ok(micros),
             (None, exit) => {
                 let why = exit.err().map_or("it has nothing from this boot".into(), |it| it.message);
@@ -196,14 +192,29 @@ impl Source {
         Run::start(shared, journalctl, &self.journal, &arguments)
     }
 
-    async fn read(&mut self, run: Run, is_past: bool) -> Result<(), Problem> {
+    /// `past` is given for a run without `--follow`, and says whether there are other journals too.
+    async fn read(&mut self, run: Run, past: Option<bool>) -> Result<(), Problem> {
         let stream = self.stream.clone();
-        let pump = move |pipe| match is_past {
-            true => lock(&stream).take_all(Batched::new(pipe)),
-            false => lock(&stream).take_all(pipe),
+        let pump = move |pipe| {
+            let mut stream = lock(&stream);
+            stream.is_ahead = past == Some(true);
+            if past.is_some() { stream.take_all(Batched::new(pipe)) } else { stream.take_all(pipe) }
         };
         let (pumped, exit) = run.finish(&mut self.worker, pump).await?;
         exit.and(pumped.map_err(|error| failed(&cause(&error))))
+    }
+}
+
+/// For a run of journalctl that should end by itself, however long it takes.
+async fn unless_stopped<T>(pid: i32, run: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+    let (mut run, mut worker) = (pin!(run), Worker::default());
+    loop {
+        if let Ok(ended) = timeout(LOOK_EVERY, &mut run).await {
+            return ended;
+        }
+        if worker.run(move || Ok(is_stopped(pid))).await? {
+            return Err(failed("it had stopped reading"));
+        }
     }
 }
 
@@ -212,7 +223,7 @@ async fn supervise(
     mut followers: Vec<Follower>,
     shared: &Shared,
     worker: &mut Worker,
-    audience: &mut Audience,
+    listeners: &mut Listeners,
 ) -> Problem {
     loop {
         sleep(until_shared_tick() + LOOK_EVERY).await;
@@ -225,22 +236,22 @@ async fn supervise(
                 .find(|it| *it != Progress::CaughtUp);
             Ok((worst.unwrap_or(Progress::CaughtUp), looked_at))
         };
-        let (progress, after) = match audience.wait_for(worker.run(look)).await {
+        let (progress, after) = match listeners.wait_for(worker.run(look)).await {
             Ok(looked) => looked,
             Err(no_thread) => (Progress::Waiting(no_thread), followers),
         };
         followers = after;
         match progress {
             Progress::Failed(stuck) => return stuck,
-            Progress::CaughtUp => audience.catch_up().await,
-            other => audience.tell(other).await,
+            Progress::CaughtUp => listeners.catch_up().await,
+            other => listeners.tell(other).await,
         }
     }
 }
 
-impl Audience {
+impl Listeners {
     async fn tell(&self, progress: Progress) {
-        for listener in self.listeners.iter().filter_map(Weak::upgrade) {
+        for listener in self.all.iter().filter_map(Weak::upgrade) {
             let position = if progress == Progress::CaughtUp { self.read_through } else { 0 };
             listener
                 .tell(Reading { found: Vec::new(), position, files: None, progress: progress.clone() })
@@ -256,7 +267,7 @@ impl Audience {
 
     /// Tells those who had read up to before the `oldest` entry that is left.
     async fn check_for_gap(&mut self, oldest: u64) {
-        for listener in self.listeners.iter().filter_map(Weak::upgrade) {
+        for listener in self.all.iter().filter_map(Weak::upgrade) {
             if (1..oldest).contains(&self.read_through.max(listener.resume.position)) {
                 let why = "the journal has been rotated away, and may have had unread lines".into();
                 let found = vec![Found::Lost { count: 1, why }];

@@ -6,15 +6,17 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use agent_core::logs::Progress;
 
+use super::journal_stream::Pulse;
 use super::journalctl::{Journal, failed};
 use crate::probes::host::clock::monotonic;
 use crate::probes::host::handle::Handle;
 use crate::probes::host::root::{Host, is_absent};
+use crate::probes::host::tasks;
 use crate::probes::outcome::{Problem, cause};
 
 /// An entry that is this old has been read, or else the reader is behind.
@@ -29,30 +31,39 @@ const TIME_TO_WAKE: Duration = Duration::from_secs(1);
 pub struct Follower {
     journal: Journal,
     pid: i32,
-    /// The time of the latest entry that it has shown, now and at the last look.
-    latest: Arc<AtomicU64>,
+    pulse: Arc<Pulse>,
+    /// The time of the latest entry that it had shown at the last look.
     seen: u64,
     sample: Option<Sample>,
 }
 
 impl Follower {
-    pub fn new(journal: Journal, latest: Arc<AtomicU64>, pid: i32) -> Self {
-        Self { seen: latest.load(Ordering::Relaxed), journal, pid, latest, sample: None }
+    pub fn new(journal: Journal, pulse: Arc<Pulse>, pid: i32) -> Self {
+        Self { seen: pulse.latest.load(Ordering::Relaxed), journal, pid, pulse, sample: None }
     }
 
     /// It has failed if it is stopped, hangs, or has slept through an entry.
     pub fn look(&mut self, host: &Host) -> Progress {
+        let steps = self.pulse.steps.load(Ordering::Relaxed);
+        if !steps.is_multiple_of(2) {
+            std::thread::sleep(TIME_TO_WAKE);
+            if self.pulse.steps.load(Ordering::Relaxed) == steps {
+                let message =
+                    "finding out whose disk or process a line is about does not end; is a file system hung?";
+                return Progress::Waiting(Problem::unknown("Timeout", message));
+            }
+        }
         let now = Sample::take(&self.journal, self.pid);
         let before_an_entry = self.sample.replace(now).filter(|last| last.stored != now.stored);
-        let has_overslept = before_an_entry.is_some_and(|last| last.turns == now.turns);
+        let has_overslept = before_an_entry.is_some_and(|last| last.switches == now.switches);
         if now.state != b'R' && (now.state != b'S' || has_overslept) {
             std::thread::sleep(TIME_TO_WAKE);
             let later = Sample::take(&self.journal, self.pid);
-            if later.turns == now.turns && later.state != b'R' {
+            if later.switches == now.switches && later.state != b'R' {
                 return Progress::Failed(failed("it had stopped reading"));
             }
         }
-        let latest = self.latest.load(Ordering::Relaxed);
+        let latest = self.pulse.latest.load(Ordering::Relaxed);
         let has_read_on = std::mem::replace(&mut self.seen, latest) != latest;
         // A namespace that has never had an entry for these probes is no reason to doubt them.
         let is_of_no_concern = latest == 0 && !self.journal.namespace.is_empty();
@@ -71,8 +82,8 @@ impl Follower {
 struct Sample {
     /// It changes with each entry that is stored.
     stored: u64,
-    /// How often journalctl has been given the processor.
-    turns: u64,
+    /// How often journalctl has left a processor.
+    switches: u64,
     /// As in `ps`.
     state: u8,
 }
@@ -91,10 +102,19 @@ impl Sample {
         let stored = active.filter_map(|path| last_entry(&path)).fold(0, u64::wrapping_add);
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let field = |name: &str| status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
-        let switches = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(field);
-        let turns = switches.iter().filter_map(|count| (*count)?.parse::<u64>().ok()).sum();
-        Self { stored, turns, state: field("State:").and_then(|state| state.bytes().next()).unwrap_or(b'S') }
+        let counts = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(field);
+        let switches = counts.iter().filter_map(|count| (*count)?.parse::<u64>().ok()).sum();
+        Self {
+            stored,
+            switches,
+            state: field("State:").and_then(|state| state.bytes().next()).unwrap_or(b'S'),
+        }
     }
+}
+
+/// Whether a signal has stopped this child.
+pub fn is_stopped(pid: i32) -> bool {
+    matches!(tasks::state(format!("/proc/{pid}").as_ref()), Some(b'T' | b't'))
 }
 
 /// Waits for journald to take a connection and close it, which logs nothing.

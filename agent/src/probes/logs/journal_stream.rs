@@ -72,19 +72,30 @@ pub struct Stream {
     part: Part,
     scanners: Vec<(Weak<Listener>, Scanner)>,
     pub numbering: Numbering,
+    pulse: Arc<Pulse>,
+    /// Whether another journal has lines from before this one's that have yet to be read.
+    pub is_ahead: bool,
+}
+
+/// What other threads can see of a [`Stream`].
+#[derive(Default)]
+pub struct Pulse {
     /// The time of the latest entry, in microseconds.
-    latest: Arc<AtomicU64>,
+    pub latest: AtomicU64,
+    /// It goes up before and after each entry is judged, so it is odd meanwhile.
+    pub steps: AtomicU64,
 }
 
 impl Stream {
-    pub fn new(part: Part, listeners: &[Weak<Listener>], host: &Host, latest: Arc<AtomicU64>) -> Self {
+    pub fn new(part: Part, listeners: &[Weak<Listener>], host: &Host, pulse: Arc<Pulse>) -> Self {
         let scanner =
             |listener: &Weak<Listener>| Some((listener.clone(), listener.upgrade()?.scanner(host).ok()?));
         Self {
             part,
             scanners: listeners.iter().filter_map(scanner).collect(),
             numbering: Numbering::default(),
-            latest,
+            pulse,
+            is_ahead: false,
         }
     }
 
@@ -92,7 +103,11 @@ impl Stream {
         let (mut output, mut reported_at) = (BufReader::new(output), Instant::now());
         let ended = loop {
             match Entry::read(&mut output) {
-                Ok(Some(entry)) => self.take(entry),
+                Ok(Some(entry)) => {
+                    self.pulse.steps.fetch_add(1, Ordering::Relaxed);
+                    self.take(entry);
+                    self.pulse.steps.fetch_add(1, Ordering::Relaxed);
+                }
                 other => break other.map(drop),
             }
             let is_due = output.buffer().is_empty() && reported_at.elapsed() >= REPORT_EVERY;
@@ -110,7 +125,8 @@ impl Stream {
             if scanner.found.len() < at_least {
                 return true;
             }
-            let (found, position) = (std::mem::take(&mut scanner.found), scanner.position());
+            let (found, position) =
+                (std::mem::take(&mut scanner.found), if self.is_ahead { 0 } else { scanner.position() });
             let reading = Reading { found, position, files: None, progress: Progress::Behind };
             listener.upgrade().map(|listener| listener.tell_from_thread(reading)).is_some()
         });
@@ -124,7 +140,7 @@ impl Stream {
         if !self.numbering.is_new(micros, &entry.cursor, &message) {
             return;
         }
-        self.latest.store(micros, Ordering::Relaxed);
+        self.pulse.latest.store(micros, Ordering::Relaxed);
         if entry.is_in_a_pods_cgroup || entry.is_in_a_container || entry.identifier == OWN_TAG {
             return;
         }

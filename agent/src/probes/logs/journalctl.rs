@@ -42,7 +42,7 @@ pub struct Journal {
     /// Where this process finds its files.
     pub folders: Vec<PathBuf>,
     /// What makes journalctl show it.
-    flag: Option<OsString>,
+    flags: Vec<OsString>,
 }
 
 impl Journal {
@@ -95,7 +95,7 @@ impl Journalctl {
 
     fn command(&self, journal: &Journal) -> Command {
         let mut command = launcher::unsupervised(&self.root);
-        command.args(&self.command).args(&journal.flag).args([
+        command.args(&self.command).args(&journal.flags).args([
             "--quiet",
             "--no-pager",
             "--all",
@@ -109,7 +109,8 @@ impl Journalctl {
 fn journals(host: &Host, enters_root: bool, watches: &mut Subscription) -> Vec<Journal> {
     let flag = |name: &str, path: &Path| OsString::from_iter([name.as_ref(), path.as_os_str()]);
     let root = (!enters_root).then(|| flag("--root=", host.root()));
-    let mut journals = vec![Journal { namespace: String::new(), folders: Vec::new(), flag: root }];
+    let mut journals =
+        vec![Journal { namespace: String::new(), folders: Vec::new(), flags: Vec::from_iter(root) }];
     for parent in FOLDERS {
         let parent = host.resolve_noting(parent.as_ref(), &mut |folder, name| watches.entry(folder, name));
         let Ok(parent) = parent else { continue };
@@ -123,7 +124,8 @@ fn journals(host: &Host, enters_root: bool, watches: &mut Subscription) -> Vec<J
                 (_, namespace) => journals.push(Journal {
                     namespace: namespace.into(),
                     folders: vec![entry.path()],
-                    flag: Some(flag("--directory=", &seen)),
+                    // Without `--merge`, it follows only the latest boot that the folder has so far.
+                    flags: vec![flag("--directory=", &seen), "--merge".into()],
                 }),
             }
         }

@@ -17,7 +17,7 @@ use super::{
     Contents, Line, Listed, Place, Progress, Reading, Resume, Scanner,
     batch::Batch,
     identity::{content_before, continues},
-    rotation::{Look, Marks, Past, find_again, first_sight},
+    rotation::{Folder, Marks, Past, find_again, first_sight},
 };
 
 /// The log, and the rotated files to which its writers may still be writing.
@@ -61,18 +61,18 @@ impl Tail {
 
     /// Reads one batch from the files that are `listed`. Returns whether there is more to read at once.
     pub fn read(&mut self, listed: &[Listed], contents: &dyn Contents, now: Moment) -> io::Result<bool> {
-        let look = Look { listed, contents, now };
+        let folder = Folder { listed, contents, now };
         let mut marks = match self.files.clone() {
-            Some(files) => find_again(files, &mut self.scanner, &look)?,
-            None => first_sight(&self.past, &mut self.scanner, &look)?,
+            Some(files) => find_again(files, &mut self.scanner, &folder)?,
+            None => first_sight(&self.past, &mut self.scanner, &folder)?,
         };
-        self.keep(&marks, &look);
-        let has_more = self.read_again(&marks, &look)? || self.read_on(&mut marks, &look)?;
+        self.keep(&marks, &folder);
+        let has_more = self.read_again(&marks, &folder)? || self.read_on(&mut marks, &folder)?;
         if !has_more {
             self.caught_up_at = now.uptime;
-            self.let_go(&mut marks, &look);
+            self.let_go(&mut marks, &folder);
         }
-        self.keep(&marks, &look);
+        self.keep(&marks, &folder);
         Ok(has_more)
     }
 
@@ -86,15 +86,20 @@ impl Tail {
         Reading { found, position: self.position, files: self.files.clone(), progress }
     }
 
-    fn keep(&mut self, marks: &[(FileMark, Listed)], look: &Look) {
+    fn keep(&mut self, marks: &[(FileMark, Listed)], folder: &Folder) {
         let is_marked = |file: &Listed| marks.iter().any(|(mark, _)| mark.inode == file.inode);
-        let old = look.listed.iter().filter(|file| file.place == Place::Rotated && !is_marked(file));
+        let old = folder.listed.iter().filter(|file| file.place != Place::AtPath && !is_marked(file));
+        // It never goes back, unless the clock does: a file may be missed while it is renamed, or be unpacked again.
+        let first_look = || folder.now.wall.checked_sub(WRITERS_DELAY).ok();
+        let before = self.files.as_ref().map_or_else(first_look, |files| files.old_through);
+        let old_through =
+            old.map(|file| file.modified).chain(before.map(|time| time.min(folder.now.wall))).max();
         let marks = marks.iter().map(|(mark, _)| *mark).collect();
-        self.files = Some(Files { marks, old_through: old.map(|file| file.modified).max() });
+        self.files = Some(Files { marks, old_through });
     }
 
     /// Returns whether it has read anything.
-    fn read_again(&mut self, marks: &[(FileMark, Listed)], look: &Look) -> io::Result<bool> {
+    fn read_again(&mut self, marks: &[(FileMark, Listed)], folder: &Folder) -> io::Result<bool> {
         let Some(after) = self.again_after else { return Ok(false) };
         let unread =
             marks.iter().filter(|(mark, _)| mark.start < mark.offset && after < mark.base + mark.offset);
@@ -106,30 +111,30 @@ impl Tail {
             mark.inode,
             mark.start.max(after.saturating_sub(mark.base)),
             mark.offset,
-            look.contents,
+            folder.contents,
         )?;
-        if continues(file, mark, look.contents)? {
-            self.scan(&batch, mark.base, file, true, look);
+        if continues(file, mark, folder.contents)? {
+            self.scan(&batch, mark.base, file, true, folder);
             self.again_after = Some(mark.base + batch.end(true));
         }
         Ok(true)
     }
 
     /// Returns whether a file has more than it has read.
-    fn read_on(&mut self, marks: &mut [(FileMark, Listed)], look: &Look) -> io::Result<bool> {
+    fn read_on(&mut self, marks: &mut [(FileMark, Listed)], folder: &Folder) -> io::Result<bool> {
         for index in 0..marks.len() {
             let (mut mark, file) = marks[index];
             let is_finished = match file.place {
                 Place::AtPath => false,
-                Place::Rotated | Place::Deleted => between(file.modified, look.now.wall) >= WRITERS_DELAY,
+                Place::Rotated | Place::Deleted => between(file.modified, folder.now.wall) >= WRITERS_DELAY,
             };
-            let batch = Batch::read(mark.inode, mark.offset, file.length, look.contents)?;
+            let batch = Batch::read(mark.inode, mark.offset, file.length, folder.contents)?;
             let offset = batch.end(is_finished);
             if offset == mark.offset {
                 continue;
             }
-            let content = Some(content_before(mark.inode, offset, look.contents)?);
-            if !continues(&file, &mark, look.contents)? {
+            let content = Some(content_before(mark.inode, offset, folder.contents)?);
+            if !continues(&file, &mark, folder.contents)? {
                 // It was truncated just now.
                 return Ok(true);
             }
@@ -137,12 +142,12 @@ impl Tail {
                 // Another file's lines have come in between, and positions must keep growing.
                 (mark.base, mark.start) = (self.position.saturating_sub(mark.offset), mark.offset);
             }
-            let cut = self.scan(&batch, mark.base, &file, is_finished, look);
+            let cut = self.scan(&batch, mark.base, &file, is_finished, folder);
             if cut > 0 {
                 self.scanner.lose(cut, "only the first 64Ki of a line is looked at");
             }
             (marks[index].0, self.position) = (FileMark { offset, content, ..mark }, mark.base + offset);
-            self.keep(marks, look);
+            self.keep(marks, folder);
             if !batch.is_last {
                 return Ok(true);
             }
@@ -151,9 +156,9 @@ impl Tail {
     }
 
     /// Returns how many lines were too long.
-    fn scan(&mut self, batch: &Batch, base: u64, file: &Listed, is_finished: bool, look: &Look) -> u64 {
+    fn scan(&mut self, batch: &Batch, base: u64, file: &Listed, is_finished: bool, folder: &Folder) -> u64 {
         // A line is no younger than the last write, and nothing else about its age is known.
-        let time = look.uptime_at(file.modified).unwrap_or_default().max(self.caught_up_at);
+        let time = folder.uptime_at(file.modified).unwrap_or_default().max(self.caught_up_at);
         let mut cut = 0;
         for (text, end) in batch.lines(is_finished) {
             cut += u64::from(text.len() == MAX_LINE_BYTES);
@@ -163,8 +168,9 @@ impl Tail {
     }
 
     /// Of files that have been read to their end: a deleted one would keep its disk full.
-    fn let_go(&mut self, marks: &mut Marks, look: &Look) {
-        let now = look.now.uptime;
+    fn let_go(&mut self, marks: &mut Marks, folder: &Folder) {
+        let now = folder.now.uptime;
+        let has_no_writer = marks.iter().any(|(_, file)| file.place == Place::AtPath && file.length == 0);
         let mut by_age = Vec::from_iter(marks.iter().map(|(_, file)| *file));
         by_age.sort_by_key(|file| (file.place == Place::AtPath, file.modified, file.length));
         by_age.truncate(marks.len().saturating_sub(FILES_FOLLOWED));
@@ -175,8 +181,8 @@ impl Tail {
             }
             let (since, length) = *self.deleted.entry(file.inode).or_insert((now, file.length));
             let is_kept = now < since + WRITERS_DELAY;
-            if !is_kept && file.length > length {
-                self.scanner.lose(1, "its writer has gone on writing to a deleted file");
+            if !is_kept && (file.length > length || (has_no_writer && length > 0)) {
+                self.scanner.lose(1, "it was deleted, and its writer may not have opened the new file");
             }
             is_kept
         });

@@ -60,6 +60,8 @@ pub enum Progress {
     Behind,
     /// All that has been written has been read.
     CaughtUp,
+    /// The reader works, and finds no such file.
+    Absent(Problem),
     /// The reader waits for something that may only be slow.
     Waiting(Problem),
     /// An attempt has failed, and another will follow.

@@ -26,14 +26,14 @@ pub struct Past {
     pub has_lost_its_place: bool,
 }
 
-/// One look at the folder.
-pub struct Look<'a> {
+/// A log's folder at one moment.
+pub struct Folder<'a> {
     pub listed: &'a [Listed],
     pub contents: &'a dyn Contents,
     pub now: Moment,
 }
 
-impl Look<'_> {
+impl Folder<'_> {
     /// `None` if it was before the boot.
     pub fn uptime_at(&self, time: Timestamp) -> Option<Duration> {
         self.now.uptime.checked_sub(between(time, self.now.wall))
@@ -64,65 +64,70 @@ fn mark_start(file: &Listed) -> FileMark {
 }
 
 /// Nothing in an older file says where this boot's lines, or the window's, begin.
-pub fn first_sight(past: &Past, scanner: &mut Scanner, look: &Look) -> io::Result<Marks> {
+pub fn first_sight(past: &Past, scanner: &mut Scanner, folder: &Folder) -> io::Result<Marks> {
     let mut marks = Vec::new();
-    let rotated = look.listed.iter().filter(|file| file.place == Place::Rotated);
-    if let Some(file) = rotated.max_by_key(|file| file.modified) {
-        marks.push((look.mark_end(file)?, *file));
+    let rotated = folder.listed.iter().filter(|file| file.place == Place::Rotated);
+    let at_path = folder.listed.iter().filter(|file| file.place == Place::AtPath);
+    // A copy has no writer, and the next copy in its place would look like late lines.
+    if let Some(file) = rotated.max_by_key(|file| file.modified)
+        && !is_copy(file, at_path, folder.contents)?
+    {
+        marks.push((folder.mark_end(file)?, *file));
     }
-    let Some(file) = look.listed.iter().find(|file| file.place == Place::AtPath) else {
+    let Some(file) = folder.listed.iter().find(|file| file.place == Place::AtPath) else {
         return Ok(marks);
     };
-    let is_in_window = |born: Duration| past.within.is_none_or(|span| look.now.uptime < born + span);
-    let mut is_new = file.born.and_then(|born| look.uptime_at(born)).is_some_and(is_in_window);
+    let is_in_window = |born: Duration| past.within.is_none_or(|span| folder.now.uptime < born + span);
+    let mut is_new = file.born.and_then(|born| folder.uptime_at(born)).is_some_and(is_in_window);
     for mark in past.last_boot.iter().filter(|mark| mark.inode == file.inode) {
-        is_new &= !continues(file, mark, look.contents)?;
+        is_new &= !continues(file, mark, folder.contents)?;
     }
-    if file.length > 0 && !look.predates_boot(file, &[]) && (past.has_lost_its_place || file.born.is_none()) {
+    if file.length > 0 && !folder.predates_boot(file, &[]) && (past.has_lost_its_place || file.born.is_none())
+    {
         scanner.lose(1, "nothing tells which of the lines that it already had are new");
     }
     marks.push((
-        if is_new && !past.has_lost_its_place { mark_start(file) } else { look.mark_end(file)? },
+        if is_new && !past.has_lost_its_place { mark_start(file) } else { folder.mark_end(file)? },
         *file,
     ));
     Ok(marks)
 }
 
 /// Pairs each mark with the file that has its content now, and marks the files that have come since.
-pub fn find_again(files: Files, scanner: &mut Scanner, look: &Look) -> io::Result<Marks> {
+pub fn find_again(files: Files, scanner: &mut Scanner, folder: &Folder) -> io::Result<Marks> {
     let mut paired: Vec<Option<Listed>> = vec![None; files.marks.len()];
-    // The further a file has been read, the surer its content is to be its own.
+    // Longer marks choose first: a short one, such as a first line alone, fits many files.
     let mut order = Vec::from_iter(files.marks.iter().enumerate());
     order.sort_by_key(|(_, mark)| Reverse(mark.offset));
     for (index, mark) in order {
         // An old file may begin with the same line, but cannot have what came next.
         let is_old =
             |file: &Listed| is_old(file, &files) && file.inode != mark.inode && file.length > mark.offset;
-        let free = look.listed.iter().filter(|file| !paired.contains(&Some(**file)) && !is_old(file));
-        paired[index] = successor(mark, free, look.contents)?.copied();
+        let free = folder.listed.iter().filter(|file| !paired.contains(&Some(**file)) && !is_old(file));
+        paired[index] = successor(mark, free, folder.contents)?.copied();
     }
     let (mut marks, mut is_unrotated, mut has_lost) = (Vec::new(), false, false);
     for (mark, file) in files.marks.iter().zip(paired) {
         let Some(file) = file else {
-            has_lost |= mark.offset > 0 || look.listed.iter().all(|file| file.inode != mark.inode);
+            has_lost |= mark.offset > 0 || folder.listed.iter().all(|file| file.inode != mark.inode);
             continue;
         };
         let is_at_path = file.place == Place::AtPath;
         is_unrotated |= is_at_path && mark.offset > 0 && Some(mark) == files.marks.last();
-        // It was empty when it was marked, as a copy is at first.
+        // It was empty when it was marked, and may have become a copy since. `newcomers` finds out.
         if mark.offset == 0 && !is_at_path {
             continue;
         }
         let content =
-            mark.content.map_or_else(|| content_before(file.inode, mark.offset, look.contents), Ok)?;
+            mark.content.map_or_else(|| content_before(file.inode, mark.offset, folder.contents), Ok)?;
         marks.push((FileMark { inode: file.inode, content: Some(content), ..*mark }, file));
     }
-    let mut newcomers = newcomers(&files, &marks, is_unrotated, look)?;
+    let mut newcomers = newcomers(&files, &marks, is_unrotated, folder)?;
     if let Some((mark, file)) =
-        newcomers.last_mut().filter(|(_, file)| look.predates_boot(file, &files.marks))
+        newcomers.last_mut().filter(|(_, file)| folder.predates_boot(file, &files.marks))
     {
-        *mark = look.mark_end(file)?;
-        has_lost |= look.uptime_at(file.modified).is_some();
+        *mark = folder.mark_end(file)?;
+        has_lost |= folder.uptime_at(file.modified).is_some();
     }
     marks.append(&mut newcomers);
     marks.sort_by_key(|(_, file)| file.place == Place::AtPath);
@@ -138,7 +143,7 @@ fn newcomers(
     files: &Files,
     marks: &[(FileMark, Listed)],
     is_unrotated: bool,
-    look: &Look,
+    folder: &Folder,
 ) -> io::Result<Marks> {
     let is_unmarked = |file: &&Listed| marks.iter().all(|(mark, _)| mark.inode != file.inode);
     let was_empty =
@@ -146,10 +151,10 @@ fn newcomers(
     let is_recent = |file: &&Listed| match file.place {
         Place::AtPath => false,
         _ if was_empty(file) => true,
-        Place::Rotated => !is_old(file, files) && !look.predates_boot(file, &files.marks),
+        Place::Rotated => !is_old(file, files) && !folder.predates_boot(file, &files.marks),
         Place::Deleted => false,
     };
-    let mut candidates = Vec::from_iter(look.listed.iter().filter(is_unmarked).filter(is_recent));
+    let mut candidates = Vec::from_iter(folder.listed.iter().filter(is_unmarked).filter(is_recent));
     candidates.sort_by_key(|file| file.length);
     let mut found = Vec::new();
     for (index, file) in candidates.iter().enumerate() {
@@ -158,21 +163,21 @@ fn newcomers(
             candidates[..index].contains(&other)
                 || (was_empty(file) && is_old(other, files) && is_unmarked(&other))
         };
-        let others = look.listed.iter().filter(|other| !is_passed_by(other));
-        if is_copy(file, others, look.contents)? {
+        let others = folder.listed.iter().filter(|other| !is_passed_by(other));
+        if is_copy(file, others, folder.contents)? {
             continue;
         }
         // A log that was copied, truncated and begun with the same line leaves two files that continue one mark.
         let mut start = (!is_unrotated || was_empty(file)).then(|| mark_start(file));
         for mark in files.marks.iter().filter(|mark| mark.offset > 0) {
-            if continues(file, mark, look.contents)? {
+            if continues(file, mark, folder.contents)? {
                 start = Some(FileMark { inode: file.inode, base: 0, start: mark.offset, ..*mark });
             }
         }
         found.extend(start.map(|mark| (mark, **file)));
     }
     found.sort_by_key(|(_, file)| file.modified);
-    let at_path = look.listed.iter().filter(is_unmarked).find(|file| file.place == Place::AtPath);
+    let at_path = folder.listed.iter().filter(is_unmarked).find(|file| file.place == Place::AtPath);
     found.extend(at_path.map(|file| (mark_start(file), *file)));
     Ok(found)
 }

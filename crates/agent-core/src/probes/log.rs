@@ -1,6 +1,6 @@
 //! What a `log` probe has found in this boot, and how that carries on after a restart or an edit.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use probe_config::{
     kinds::log::{Log, Origin},
@@ -8,23 +8,24 @@ use probe_config::{
 };
 use rules::bookmark::{Bookmark, Counted, FileMark, Files, StandingFailure, digest};
 
-use super::{Outcome, Problem, counter::Counter, sight::Sight};
+use super::{Outcome, Problem, counter::Counter, reader_health::ReaderHealth};
 use crate::logs::{Found, Progress, Reading, Resume};
 
 pub struct LogRecord {
     /// What is read, in words.
     pub name: String,
     pub counter: Counter,
-    pub sight: Sight,
+    pub health: ReaderHealth,
     patterns: Vec<Pattern>,
     pub is_file: bool,
     position: u64,
     files: Option<Files>,
     ignored: Option<u64>,
-    /// What the lines up to `inherited` were judged by. It becomes `judges_by` once they have been read again.
-    judged_by: Option<u32>,
-    judges_by: u32,
+    /// The causes of the patterns that have seen all the lines up to `inherited`, which do not count again for them.
+    judged_by: BTreeSet<u32>,
     inherited: u64,
+    /// The position of the latest line that had been counted when the probe started.
+    counted_through: u64,
     is_caught_up: bool,
 }
 
@@ -58,32 +59,36 @@ impl LogRecord {
             cause: threshold.cause(pattern.matches.0.as_str()),
             reason: pattern.reason().to_owned(),
         }));
-        let judges_by =
-            digest(Vec::from_iter(patterns.iter().flat_map(|pattern| pattern.cause.to_le_bytes())));
+        let causes = BTreeSet::from_iter(patterns.iter().map(|pattern| pattern.cause));
         // A file's lines have no time. Read again, they would look newer than they are.
         let is_undated = is_file && (threshold.within.is_some() || !threshold.ignore_first.is_zero());
-        if is_undated && threshold.within.is_none() && bookmark.judged_by.is_none() {
+        if is_undated && threshold.within.is_none() && bookmark.judged_by.is_empty() {
             // Release 0.2.0 did not store how far it had read.
             bookmark.position = bookmark.position.max(bookmark.files.take().is_some().into());
         }
         if is_file && bookmark.files.is_none() {
             bookmark.position = bookmark.position.max(bookmark.ended_through.unwrap_or(0));
         }
-        let again_after = (bookmark.judged_by != Some(judges_by) && !is_undated)
+        let again_after = (bookmark.judged_by != causes && !is_undated)
             .then(|| bookmark.ended_through.unwrap_or(0).min(bookmark.position));
+        let counted = bookmark.counted.iter().map(|counted| counted.position);
         let record = Self {
             name: log.to_string(),
             counter: restore(log, &patterns, &bookmark),
-            sight: Sight::new(timeout, now),
+            health: ReaderHealth::new(timeout, now),
             position: bookmark.position,
             files: bookmark.files.clone(),
             ignored: bookmark.ignored,
-            judged_by: bookmark.judged_by.or((bookmark.position == 0).then_some(judges_by)),
-            inherited: bookmark.position.max(bookmark.failure.map_or(0, |failure| failure.position)),
+            judged_by: if is_undated || bookmark.position == 0 {
+                causes
+            } else {
+                &causes & &bookmark.judged_by
+            },
+            inherited: bookmark.position,
+            counted_through: counted.chain(bookmark.failure.iter().map(|it| it.position)).max().unwrap_or(0),
             is_caught_up: false,
             patterns,
             is_file,
-            judges_by,
         };
         (record, Resume { position: bookmark.position, again_after, files: bookmark.files, last_boot })
     }
@@ -96,17 +101,13 @@ impl LogRecord {
                 Found::Match { position, time, .. } if time < self.counter.threshold.ignore_first => {
                     self.ignored = self.ignored.max(self.is_file.then_some(position));
                 }
-                Found::Match { position, text, .. }
-                    if position <= self.inherited && self.counter.has_counted(position) =>
-                {
-                    self.counter.describe(position, &text);
-                }
                 Found::Match { pattern, position, time, text } => {
-                    if self
-                        .patterns
-                        .get(pattern)
-                        .is_some_and(|it| self.counter.count(it.id, position, time, &text))
+                    let Some(pattern) = self.patterns.get(pattern) else { continue };
+                    if (position <= self.inherited && self.judged_by.contains(&pattern.cause))
+                        || (position <= self.counted_through && self.counter.has_counted(position))
                     {
+                        self.counter.describe(position, &text);
+                    } else if self.counter.count(pattern.id, position, time, &text) {
                         reached(text);
                     }
                 }
@@ -115,10 +116,10 @@ impl LogRecord {
         }
         (self.position, self.files) = (self.position.max(reading.position), reading.files);
         self.is_caught_up = reading.progress == Progress::CaughtUp;
-        if self.is_caught_up {
-            self.judged_by = Some(self.judges_by);
+        if self.is_caught_up && !self.health.has_caught_up() {
+            self.judged_by = self.patterns.iter().map(|pattern| pattern.cause).collect();
         }
-        self.sight.note(reading.progress, now);
+        self.health.note(reading.progress, now);
     }
 
     /// A bookmark to start again from, if an acknowledgement names a position that the file has not reached. Another
@@ -137,8 +138,8 @@ impl LogRecord {
 
     /// `None` while the past is being read, in which a later line may yet clear an earlier one.
     pub fn outcome(&self, now: Duration) -> Option<Outcome> {
-        let blindness = self.sight.problem(&self.name, now);
-        if blindness.is_none() && !self.sight.has_caught_up() {
+        let blindness = self.health.problem(&self.name, now);
+        if blindness.is_none() && !self.health.has_caught_up() {
             return None;
         }
         let failure = self.failure(now).map(Problem::from);
@@ -153,7 +154,7 @@ impl LogRecord {
         Bookmark {
             source: digest(&self.name),
             position: self.position,
-            judged_by: self.judged_by,
+            judged_by: self.judged_by.clone(),
             ended_through: self.counter.ended_through,
             counted: self.counter.stored(now),
             failure: self.failure(now),
@@ -188,8 +189,8 @@ fn restore(log: &Log, patterns: &[Pattern], bookmark: &Bookmark) -> Counter {
     });
     let failed_for = bookmark.counted.iter().max_by_key(|counted| counted.position).map(|counted| counted.of);
     for counted in &bookmark.counted {
-        let heir = by_text.filter(|_| Some(counted.of) == failed_for).map(|pattern| pattern.id);
-        if let Some(of) = is_known(counted.of).then_some(counted.of).or(heir) {
+        let replacement = by_text.filter(|_| Some(counted.of) == failed_for).map(|pattern| pattern.id);
+        if let Some(of) = is_known(counted.of).then_some(counted.of).or(replacement) {
             counter.restore(&Counted { of, ..*counted });
         }
     }

@@ -14,13 +14,13 @@ mod events;
 mod log;
 mod messages;
 mod outcome;
+mod reader_health;
 mod record;
 mod restarts;
 pub(crate) mod room;
 mod running;
 mod schedule;
 mod selection;
-mod sight;
 mod thresholds;
 mod totals;
 
@@ -40,7 +40,7 @@ use self::running::Running;
 pub use self::{
     messages::{Answer, Command, Notice, Observation, ProbeId, ProbeReport, Unit},
     outcome::{MAX_MESSAGE_BYTES, Outcome, Problem, result_name, verdict},
-    sight::BLIND_AFTER,
+    reader_health::BLIND_AFTER,
     totals::Problems,
 };
 
@@ -164,7 +164,8 @@ impl Probes {
             return self.restart(id, bookmark, now);
         }
         self.touched.insert(id);
-        if let Some(at) = running.deadline(now) {
+        // The driver takes a deadline that it has missed by seconds for a freeze.
+        if let Some(at) = running.deadline(now).map(|at| at.max(now)) {
             self.deadlines.insert((at, id));
             self.deadline_of.insert(id, at);
         }

@@ -12,8 +12,8 @@ use super::{Outcome, Problem, Unit, counter::Counter};
 
 /// Its digest is stored.
 const SOURCE: &str = "systemd's restarts";
-/// A start by hand shows only between two looks that no restart has come between. So for this long after a restart,
-/// a unit is looked at this often.
+/// A start by hand is known by a new start time under an unchanged count, which a restart since the last look would
+/// hide. So for this long after a restart, a unit is looked at this often.
 const WATCHED_FOR: Duration = Duration::from_secs(60);
 const QUICK_LOOK: Duration = Duration::from_secs(1);
 

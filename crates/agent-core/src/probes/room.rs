@@ -27,7 +27,8 @@ pub fn share<'a>(conditions: impl Iterator<Item = &'a String>, bookmarks: usize)
 /// Leaves out what matters least until `bookmark` has only its share, but never a failure or its end.
 pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmark> {
     // Measuring is work, and there is nearly always room to spare.
-    let entries = bookmark.counted.len()
+    let entries = bookmark.judged_by.len() / 32
+        + bookmark.counted.len()
         + bookmark.units.len()
         + bookmark.files.iter().flat_map(|it| &it.marks).count();
     if LARGEST_ENTRY * (8 + entries) <= share {

@@ -10,7 +10,7 @@ use super::{
     events::Events,
     outcome::{combine, verdict},
     record::Record,
-    schedule::Schedule,
+    schedule::RunSchedule,
     thresholds::Thresholds,
 };
 use crate::logs::{Found, Reading};
@@ -30,7 +30,7 @@ pub struct Running {
     pub thresholds: Thresholds,
     pub events: Events,
     pub totals: Totals,
-    schedule: Schedule,
+    schedule: RunSchedule,
     /// The outcomes of the last run, without its log.
     checked: Option<Vec<Outcome>>,
     /// The status and reason that have been reported.
@@ -40,7 +40,7 @@ pub struct Running {
     loss: Option<String>,
     /// `None` until the Node has been read, which may show that nothing was lost after all.
     loss_pause_ends: Option<Duration>,
-    /// The agent was frozen, and no run that began after this time has ended.
+    /// After a freeze: the verdict is in doubt until a run that begins at this time or later has ended.
     stale_until: Option<Duration>,
 }
 
@@ -60,7 +60,7 @@ impl Running {
             thresholds: Thresholds::new(probe.clone()),
             events: Events::default(),
             totals: Totals { failures, lost_lines: 0 },
-            schedule: Schedule::default(),
+            schedule: RunSchedule::default(),
             checked: matches!(probe.check.parts()[..], [Check::Log(_)]).then(Vec::new),
             reported: None,
             is_blind: false,
@@ -75,7 +75,7 @@ impl Running {
     }
 
     /// An edited probe carries on from the verdict of `predecessor`, which the Node may not show yet.
-    pub fn succeed(&mut self, predecessor: &Self, now: Duration) {
+    pub fn take_over_from(&mut self, predecessor: &Self, now: Duration) {
         self.loss_pause_ends = Some(now);
         self.reported.clone_from(&predecessor.reported);
         self.events.wants_old = self.probe.makes_events.then_some(false);
@@ -101,7 +101,7 @@ impl Running {
 
     /// When to call [`Self::act`].
     pub fn deadline(&self, now: Duration) -> Option<Duration> {
-        let blind_at = self.record.log().and_then(|log| log.sight.deadline(now));
+        let blind_at = self.record.log().and_then(|log| log.health.deadline(now));
         let next_run = self.schedule.next_run(self.thresholds.interval());
         [next_run, blind_at, self.thresholds.damped_until, self.events.deadline()].into_iter().flatten().min()
     }
@@ -123,7 +123,7 @@ impl Running {
 
     pub fn thaw(&mut self, frozen: Duration, now: Duration) {
         if let Record::Log(log) = &mut self.record {
-            log.sight.excuse(frozen, now);
+            log.health.discount_freeze(frozen, now);
         }
         self.stale_until = Some(now + THAW);
         self.schedule.run_early(now + THAW);
@@ -164,7 +164,7 @@ impl Running {
             self.totals.lost_lines = self.totals.lost_lines.saturating_add(*count);
             self.loss = Some(why.clone());
         }
-        let is_old = !log.sight.has_caught_up();
+        let is_old = !log.health.has_caught_up();
         log.take(reading, now, |line| self.events.count(line, is_old));
     }
 
@@ -234,7 +234,7 @@ impl Running {
         out.reports
             .extend(self.events.take(now).map(|notice| ProbeReport::Event { reason: reason(), notice }));
         // A line that has matched stays the outcome, whatever happens to the log afterwards.
-        let unread = self.record.log().and_then(|log| log.sight.problem(&log.name, now));
+        let unread = self.record.log().and_then(|log| log.health.problem(&log.name, now));
         let unsure =
             self.thresholds.latest().and_then(|latest| latest.as_ref().err()).filter(|it| !it.certain);
         let problem = unread.or(unsure.cloned());

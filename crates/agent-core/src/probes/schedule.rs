@@ -7,7 +7,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(4);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct RunSchedule {
     /// The end of the last run that counted towards a threshold.
     counted_at: Option<Duration>,
     /// A run ahead of time is wanted then.
@@ -24,7 +24,7 @@ pub struct Run {
     pub is_on_time: bool,
 }
 
-impl Schedule {
+impl RunSchedule {
     /// `None` while one is in flight: runs never overlap.
     pub fn next_run(&self, interval: Duration) -> Option<Duration> {
         let early = self.early_at.map_or(Duration::MAX, |at| at.max(self.rests_until));

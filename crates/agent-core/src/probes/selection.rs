@@ -40,8 +40,8 @@ impl Probes {
         if last.annotations.acknowledged != node.annotations.acknowledged {
             let boot = self.boot.id.clone();
             self.with_each(now, |running, _| {
-                let word = acknowledgement(node, &boot, &running.name, &running.sources);
-                word.into_iter().for_each(|word| running.record.acknowledge(word));
+                let acknowledged = acknowledgement(node, &boot, &running.name, &running.sources);
+                acknowledged.into_iter().for_each(|acknowledged| running.record.acknowledge(acknowledged));
             });
         }
     }
@@ -128,10 +128,11 @@ impl Probes {
 
     fn start(&mut self, name: String, probe: Arc<Probe>, predecessor: Option<Running>, now: Duration) {
         let (sources, node) = (sources(&probe), self.node.clone());
-        let word = node.as_ref().and_then(|node| acknowledgement(node, &self.boot.id, &name, &sources));
+        let acknowledged =
+            node.as_ref().and_then(|node| acknowledgement(node, &self.boot.id, &name, &sources));
         let inheritance = Inheritance {
             bookmark: sources.iter().find_map(|source| self.set_aside.remove(&aside(&name, *source))),
-            acknowledged: word.map(|word| word.position),
+            acknowledged: acknowledged.map(|acknowledged| acknowledged.position),
             last_boot: self.last_boots_files(&name),
         };
         let (record, resume) = Record::new(&probe, inheritance, now);
@@ -142,7 +143,7 @@ impl Probes {
         let mut running = Running::new(id, name, probe, record);
         match (predecessor.filter(|old| old.verdict().is_some()), node) {
             (_, None) => {}
-            (Some(old), _) => running.succeed(&old, now),
+            (Some(old), _) => running.take_over_from(&old, now),
             (None, Some(node)) => running.resume(&node, &self.boot, now),
         }
         self.running.insert(id, running);
@@ -187,6 +188,6 @@ fn acknowledgement<'a>(
     condition: &str,
     sources: &[u32],
 ) -> Option<&'a Acknowledgement> {
-    let word = node.annotations.acknowledged.as_ref()?.get(condition)?;
-    (word.boot_id == boot_id && sources.contains(&word.source)).then_some(word)
+    let acknowledged = node.annotations.acknowledged.as_ref()?.get(condition)?;
+    (acknowledged.boot_id == boot_id && sources.contains(&acknowledged.source)).then_some(acknowledged)
 }

@@ -14,12 +14,12 @@ use super::{
 const FLAPS_ALLOWED: u32 = 10;
 const STEADY: Duration = Duration::from_secs(30);
 /// How long a flapping probe must then pass without a break. It doubles with each failure.
-const SHORTEST_PROOF: Duration = Duration::from_secs(1);
-const LONGEST_PROOF: Duration = Duration::from_secs(8);
+const SHORTEST_DAMPING: Duration = Duration::from_secs(1);
+const LONGEST_DAMPING: Duration = Duration::from_secs(8);
 
 pub struct Thresholds {
     probe: Arc<Probe>,
-    /// The latest outcome that counts. `None` until its own runs settle one: an earlier pass is not this agent's word.
+    /// The latest outcome that counts. `None` until its own runs settle one: an earlier pass is not this agent's verdict.
     pub settled: Option<Outcome>,
     /// Whether it passed before its first run here: in the last agent, or before an edit.
     passed_before: bool,
@@ -92,9 +92,9 @@ impl Thresholds {
         }
         if self.settled.as_ref().is_some_and(|settled| result_name(settled) != result_name(latest)) {
             // The end of a pass is never put off.
-            let proof = self.proof().filter(|_| !self.is_passing());
+            let damping = self.damping().filter(|_| !self.is_passing());
             let from = if latest.is_ok() { *since } else { self.changed_at };
-            self.damped_until = proof.map(|proof| from + proof).filter(|until| now < *until);
+            self.damped_until = damping.map(|damping| from + damping).filter(|until| now < *until);
             if self.damped_until.is_some() {
                 return;
             }
@@ -105,9 +105,9 @@ impl Thresholds {
         self.settled = Some(latest.clone());
     }
 
-    fn proof(&self) -> Option<Duration> {
+    fn damping(&self) -> Option<Duration> {
         let doublings = self.flaps.checked_sub(FLAPS_ALLOWED)? / 2;
-        Some(LONGEST_PROOF.min(SHORTEST_PROOF * (1 << doublings.min(8))))
+        Some(LONGEST_DAMPING.min(SHORTEST_DAMPING * (1 << doublings.min(8))))
     }
 
     pub fn is_passing(&self) -> bool {

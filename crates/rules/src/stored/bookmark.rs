@@ -1,12 +1,15 @@
-//! What a `log` or `restarts` probe keeps on the Node, and a person's word that its failure has been seen.
+//! What a `log` or `restarts` probe keeps on the Node, and a person's acknowledgement of its failure.
 //!
 //! A line or a restart has a *position*: a number that only grows within one boot and one source, such as a log.
 
-use std::{collections::BTreeMap, hash::Hasher};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::Hasher,
+};
 
 use fnv::FnvHasher;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::names::PREFIX;
 
@@ -25,15 +28,16 @@ pub type Acknowledgements = BTreeMap<String, Acknowledgement>;
 pub struct Bookmark {
     /// The [`digest`] of what is read. Positions in different sources cannot be compared.
     pub source: u32,
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_zero", deserialize_with = "position")]
     pub position: u64,
-    /// The [`digest`] of the patterns and the threshold by which those lines were judged.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub judged_by: Option<u32>,
+    /// The [`StandingFailure::cause`] of each pattern that has seen all those lines.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub judged_by: BTreeSet<u32>,
     /// Nothing up to here counts any more: a line has cleared it, or a person has acknowledged it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "some_position")]
     pub ended_through: Option<u64>,
-    /// The latest match in a file that fell within `ignoreFirst`. Read again, it would look like a later line.
+    /// The latest match in a file that fell within `ignoreFirst`. It is here only to have the bookmark written,
+    /// since the next agent would take that line for a later one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -49,6 +53,17 @@ pub struct Bookmark {
     pub units: BTreeMap<String, UnitMark>,
 }
 
+/// No log gets this far, and sums of such numbers do not overflow.
+fn position<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    Some(u64::deserialize(from)?)
+        .filter(|it| *it < 1 << 62)
+        .ok_or_else(|| D::Error::custom("a position is too large"))
+}
+
+fn some_position<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    position(from).map(Some)
+}
+
 fn is_zero(number: &u64) -> bool {
     *number == 0
 }
@@ -60,7 +75,7 @@ impl Bookmark {
             bookmark.map(|it| {
                 (
                     it.source,
-                    it.judged_by,
+                    &it.judged_by,
                     it.ended_through,
                     it.ignored,
                     it.files.is_some(),
@@ -102,8 +117,11 @@ pub struct Files {
 pub struct FileMark {
     /// Only a hint: inodes are reused, survive truncation, and differ in a copy.
     pub inode: u64,
+    #[serde(deserialize_with = "position")]
     pub base: u64,
+    #[serde(deserialize_with = "position")]
     pub start: u64,
+    #[serde(deserialize_with = "position")]
     pub offset: u64,
     /// The [`digest`] of the first and the last bytes before `offset`. Without it, the inode must do.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,6 +140,7 @@ pub struct UnitMark {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StandingFailure {
     /// Of the latest line or restart.
+    #[serde(deserialize_with = "position")]
     pub position: u64,
     /// The [`digest`] of the pattern or the units, with the threshold.
     pub cause: u32,
@@ -139,6 +158,7 @@ pub struct Acknowledgement {
     #[serde(rename = "bootID")]
     pub boot_id: String,
     pub source: u32,
+    #[serde(deserialize_with = "position")]
     pub position: u64,
     pub time: Timestamp,
     #[serde(default)]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use agent_core::{
-    Change, Config, Core, Input, Reply, Request,
+    Change, Config, Core, Input, Reply, Report, Request,
     logs::{Found, Progress, Reading, Resume, Scanner, Tail},
     probes::{Answer, BLIND_AFTER, Command, Observation, ProbeId, Problem},
 };
@@ -36,6 +36,7 @@ pub struct World {
     pub node: NodeView,
     pub agent: Option<Agent>,
     pub is_hung: bool,
+    pub was_frozen: bool,
     pub company_hangs: bool,
     /// Until when there may be cause for `Unknown`.
     pub may_be_blind_until: Duration,
@@ -140,8 +141,12 @@ impl World {
 
     /// One attempt fails, as when journalctl dies.
     pub fn interrupt_reader(&mut self) {
+        if self.is_hung || self.reader().is_none() {
+            return;
+        }
+        self.look();
         let now = self.now;
-        let Some(reader) = self.reader().filter(|reader| reader.caught_up_at == Some(now)) else { return };
+        let Some(reader) = self.reader() else { return };
         reader.next_look = now + Duration::from_millis(250);
         if let Reads::Journal(journal) = &mut reader.source {
             journal.0.restart();
@@ -173,7 +178,7 @@ impl World {
                 _ => self.drive(),
             }
         }
-        self.now = end;
+        self.now = self.now.max(end);
     }
 
     fn list(&mut self) {
@@ -186,6 +191,8 @@ impl World {
     fn tell(&mut self, input: Input) {
         let now = self.moment();
         self.agent.iter_mut().zip([input]).for_each(|(agent, input)| agent.core.handle(input, now));
+        // A real clock moves between two calls.
+        self.now += Duration::from_micros(1);
         self.drive();
     }
 
@@ -211,7 +218,12 @@ impl World {
                 }
             }
         }
-        while agent.core.next_report().is_some() {}
+        while let Some(report) = agent.core.next_report() {
+            assert!(
+                !matches!(report, Report::Paused(_)) || self.was_frozen,
+                "it saw a freeze where there was none"
+            );
+        }
         assert!(agent.core.next_deadline().is_none_or(|at| at > self.now), "a busy loop");
         let passes = agent
             .core
@@ -276,7 +288,7 @@ impl World {
                 let progress = match tail.read(&listed, &self.folder, now).unwrap() {
                     true => Progress::Behind,
                     false if self.folder.get(0).is_some() => Progress::CaughtUp,
-                    false => Progress::Failed(Problem::unknown("NotFound", "")),
+                    false => Progress::Absent(Problem::unknown("NotFound", "")),
                 };
                 self.folder.held =
                     listed.iter().map(|file| file.inode).filter(|inode| tail.follows(*inode)).collect();
@@ -291,7 +303,7 @@ impl World {
         };
         reader.next_look =
             self.now + if reading.progress == Progress::Behind { Duration::ZERO } else { POLL };
-        if reading.progress == Progress::CaughtUp {
+        if reading.progress != Progress::Behind {
             reader.caught_up_at = Some(self.now);
         }
         let (id, settings, is_provisional) = (reader.id, reader.settings.clone(), reader.is_provisional);

@@ -28,6 +28,9 @@ pub fn run(seed: u64, is_traced: bool) -> Coverage {
     for number in (0..rng.u8(..3)).rev() {
         folder.append(number, &format!("a 9{number}9.\n"), wall(Duration::ZERO, -100 - i64::from(number)));
     }
+    if one_in(&mut rng, 8) {
+        folder.copy_to(1, wall(Duration::from_secs(10), 0));
+    }
     let labels = [("pool".into(), "x".into())].into();
     let mut world = World {
         now: Duration::from_secs(20),
@@ -43,6 +46,7 @@ pub fn run(seed: u64, is_traced: bool) -> Coverage {
         truth: Default::default(),
         agent: None,
         is_hung: false,
+        was_frozen: false,
         company_hangs: false,
         may_be_blind_until: Duration::ZERO,
         changes: 0,
@@ -129,7 +133,9 @@ impl World {
                 }
             }
             3 | 4 => {
-                self.folder.shift();
+                if way == 3 || self.rng.bool() {
+                    self.folder.shift();
+                }
                 self.folder.copy_to(1, now);
                 if way == 3 {
                     self.folder.truncate(now);
@@ -212,7 +218,7 @@ impl World {
 
     fn freeze(&mut self) {
         let time = millis(&mut self.rng, 15_000..90_000);
-        self.now += time;
+        (self.now, self.was_frozen) = (self.now + time, true);
         self.reader()
             .into_iter()
             .flat_map(|reader| &mut reader.caught_up_at)

@@ -1,4 +1,4 @@
-//! Whether a log's reader can see. A pass needs its word that it has lately read all there is.
+//! Whether a log's reader can see. A pass needs its report that it has lately read all there is.
 
 use std::time::Duration;
 
@@ -7,39 +7,43 @@ use rules::duration::Human;
 use super::Problem;
 use crate::logs::Progress;
 
-/// How long a pass lasts without that word. A working reader gives it every ten seconds.
+/// How long a pass lasts without that report. A working reader makes it every ten seconds.
 pub const BLIND_AFTER: Duration = Duration::from_secs(45);
 /// A failure counts only if another comes this much later: journalctl may die once, and a rotation takes a moment.
 const SECOND_CHANCE: Duration = Duration::from_millis(1500);
 
-pub struct Sight {
+pub struct ReaderHealth {
     /// The longest that the first reading may take. `None` once that is done.
     first_reading: Option<Duration>,
     /// Or when the reader started.
     caught_up_at: Duration,
     advanced_at: Duration,
     trouble: Option<Problem>,
+    is_absent: bool,
     /// When the first and the latest attempt failed, since one last went well.
     failed: Option<(Duration, Duration)>,
 }
 
-impl Sight {
+impl ReaderHealth {
     pub fn new(timeout: Duration, now: Duration) -> Self {
         Self {
             first_reading: Some(timeout),
             caught_up_at: now,
             advanced_at: now,
             trouble: None,
+            is_absent: false,
             failed: None,
         }
     }
 
     pub fn note(&mut self, progress: Progress, now: Duration) {
+        self.is_absent = matches!(progress, Progress::Absent(_));
+        self.advanced_at = if self.is_absent { now } else { self.advanced_at };
         match progress {
             Progress::CaughtUp => *self = Self { first_reading: None, ..Self::new(Duration::ZERO, now) },
             Progress::Behind => (self.advanced_at, self.trouble) = (now, None),
             Progress::Waiting(problem) => self.trouble = Some(problem),
-            Progress::Failed(problem) => {
+            Progress::Failed(problem) | Progress::Absent(problem) => {
                 (self.trouble, self.failed) =
                     (Some(problem), Some((self.failed.map_or(now, |it| it.0), now)));
             }
@@ -47,7 +51,7 @@ impl Sight {
     }
 
     /// The reader was frozen with the rest of the agent, and is not to blame for that time.
-    pub fn excuse(&mut self, frozen: Duration, now: Duration) {
+    pub fn discount_freeze(&mut self, frozen: Duration, now: Duration) {
         for time in [&mut self.caught_up_at, &mut self.advanced_at] {
             *time = now.min(*time + frozen);
         }
@@ -72,8 +76,8 @@ impl Sight {
             false => format!("reading {log} takes over {}, and goes on", Human(limit)),
         };
         let problem = self.trouble.clone().unwrap_or_else(|| Problem::unknown("Timeout", message));
-        // A long past is no fault, so that is left to the probe's threshold.
-        Some(Problem { conclusive: is_silent || self.has_caught_up(), ..problem })
+        // A long past or a missing file hides nothing, so those are left to the probe's threshold.
+        Some(Problem { conclusive: is_silent || (self.has_caught_up() && !self.is_absent), ..problem })
     }
 
     /// When time alone will change [`Self::problem`].
