@@ -80,7 +80,8 @@ async fn with_stderr_full_the_agent_holds_answers_counts_what_is_lost_and_stops(
     let scene = Scene::new().await;
     let (mut stderr, launcher) = Pipe::from(&scene, "node-readiness-agent").await;
     let flag = scene.file("flag");
-    let probe = |n| json!({"condition": format!("example.com/P{n}"), "file": {"path": flag}, "failureThreshold": 1});
+    let probe =
+        |n| json!({"condition": format!("example.com/P{n}"), "file": {"path": flag}, "failureThreshold": 1});
     // Each logs only about ten changes before it is damped.
     let probes = json!({"probes": Vec::from_iter((0..400).map(probe))});
     let mut agent = scene.launch().program(launcher).probes(probes).args(NO_SETTLING).spawn().await;

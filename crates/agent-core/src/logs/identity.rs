@@ -66,7 +66,7 @@ pub(super) fn continues(file: &Listed, mark: &FileMark, contents: &dyn Contents)
     })
 }
 
-/// The one among `files` in which to read on from `mark`: the file itself, or else its longest copy.
+/// The one among `files` in which to read on from `mark`: the longest, and of those the likeliest.
 pub(super) fn successor<'a>(
     mark: &FileMark,
     files: impl Iterator<Item = &'a Listed>,
@@ -74,8 +74,7 @@ pub(super) fn successor<'a>(
 ) -> io::Result<Option<&'a Listed>> {
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|file| {
-        let is_linked = file.place != Place::Deleted;
-        Reverse((file.inode == mark.inode && is_linked, file.length, file.place == Place::AtPath, is_linked))
+        Reverse((file.length, file.place == Place::AtPath, file.place != Place::Deleted))
     });
     for file in files {
         if continues(file, mark, contents)? {

@@ -93,19 +93,40 @@ pub fn first_sight(past: &Past, scanner: &mut Scanner, folder: &Folder) -> io::R
     Ok(marks)
 }
 
-/// Pairs each mark with the file that has its content now, and marks the files that have come since.
-pub fn find_again(files: Files, scanner: &mut Scanner, folder: &Folder) -> io::Result<Marks> {
-    let mut paired: Vec<Option<Listed>> = vec![None; files.marks.len()];
-    // Longer marks choose first: a short one, such as a first line alone, fits many files.
-    let mut order = Vec::from_iter(files.marks.iter().enumerate());
-    order.sort_by_key(|(_, mark)| Reverse(mark.offset));
-    for (index, mark) in order {
-        // An old file may begin with the same line, but cannot have what came next.
-        let is_old =
-            |file: &Listed| is_old(file, &files) && file.inode != mark.inode && file.length > mark.offset;
-        let free = folder.listed.iter().filter(|file| !paired.contains(&Some(**file)) && !is_old(file));
-        paired[index] = successor(mark, free, folder.contents)?.copied();
+/// For each mark, the file that has its content now.
+fn pair(files: &Files, folder: &Folder) -> io::Result<Vec<Option<Listed>>> {
+    let mut paired = Vec::new();
+    for mark in &files.marks {
+        let own = folder.listed.iter().filter(|it| it.inode == mark.inode && it.place != Place::Deleted);
+        paired.push(successor(mark, own.filter(|_| mark.offset > 0), folder.contents)?.copied());
     }
+    // Longer marks choose first: a short one, such as a first line alone, fits many files.
+    let mut rest =
+        Vec::from_iter(files.marks.iter().enumerate().filter(|(index, _)| paired[*index].is_none()));
+    rest.sort_by_key(|(_, mark)| Reverse(mark.offset));
+    for (index, mark) in rest {
+        let mut free = Vec::new();
+        for file in folder.listed.iter().filter(|file| !paired.contains(&Some(**file))) {
+            // Another file may begin with the same line, and what follows in it is not this mark's.
+            let is_anothers = match file.place {
+                _ if file.inode == mark.inode => false,
+                Place::AtPath => false,
+                Place::Deleted => true,
+                Place::Rotated if file.length <= mark.offset => false,
+                Place::Rotated => {
+                    is_old(file, files) || is_copy(file, paired.iter().flatten(), folder.contents)?
+                }
+            };
+            free.extend((!is_anothers).then_some(file));
+        }
+        paired[index] = successor(mark, free.into_iter(), folder.contents)?.copied();
+    }
+    Ok(paired)
+}
+
+/// Finds the marked files again, and marks those that have come since.
+pub fn find_again(files: Files, scanner: &mut Scanner, folder: &Folder) -> io::Result<Marks> {
+    let paired = pair(&files, folder)?;
     let (mut marks, mut is_unrotated, mut has_lost) = (Vec::new(), false, false);
     for (mark, file) in files.marks.iter().zip(paired) {
         let Some(file) = file else {
@@ -160,8 +181,9 @@ fn newcomers(
     for (index, file) in candidates.iter().enumerate() {
         // Of two equal files one is read, and the other becomes an old one.
         let is_passed_by = |other: &Listed| {
+            let is_unread = other.place == Place::Deleted && !candidates.contains(&other);
             candidates[..index].contains(&other)
-                || (was_empty(file) && is_old(other, files) && is_unmarked(&other))
+                || (is_unmarked(&other) && (is_unread || (was_empty(file) && is_old(other, files))))
         };
         let others = folder.listed.iter().filter(|other| !is_passed_by(other));
         if is_copy(file, others, folder.contents)? {
@@ -170,7 +192,8 @@ fn newcomers(
         // A log that was copied, truncated and begun with the same line leaves two files that continue one mark.
         let mut start = (!is_unrotated || was_empty(file)).then(|| mark_start(file));
         for mark in files.marks.iter().filter(|mark| mark.offset > 0) {
-            if continues(file, mark, folder.contents)? {
+            if start.is_none_or(|start| start.offset < mark.offset) && continues(file, mark, folder.contents)?
+            {
                 start = Some(FileMark { inode: file.inode, base: 0, start: mark.offset, ..*mark });
             }
         }

@@ -80,9 +80,11 @@ impl ReaderHealth {
         Some(Problem { conclusive: is_silent || (self.has_caught_up() && !self.is_absent), ..problem })
     }
 
-    /// When time alone will change [`Self::problem`].
+    /// When time alone will change [`Self::problem`], or half-way there: a freeze shows only as a missed deadline.
     pub fn deadline(&self, now: Duration) -> Option<Duration> {
-        [self.caught_up_at, self.advanced_at].map(|at| at + self.limit()).into_iter().find(|at| now < *at)
+        let limit = self.limit();
+        let times = [self.caught_up_at + limit / 2, self.caught_up_at + limit, self.advanced_at + limit];
+        times.into_iter().find(|at| now < *at)
     }
 
     fn limit(&self) -> Duration {

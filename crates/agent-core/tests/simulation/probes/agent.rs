@@ -303,7 +303,9 @@ impl World {
         };
         reader.next_look =
             self.now + if reading.progress == Progress::Behind { Duration::ZERO } else { POLL };
-        if reading.progress != Progress::Behind {
+        if reading.progress == Progress::CaughtUp
+            || (reader.caught_up_at.is_some() && reading.progress != Progress::Behind)
+        {
             reader.caught_up_at = Some(self.now);
         }
         let (id, settings, is_provisional) = (reader.id, reader.settings.clone(), reader.is_provisional);
@@ -336,6 +338,8 @@ impl World {
         let status = write.set.get(CONDITION).map(|condition| condition.status);
         let (settings, truth) = (&self.settings, &self.truth);
         match status.filter(|_| status != self.status() && settings.source != Source::Restarts) {
+            // Without the other check's answer, nothing can pass.
+            Some(Status::False) if self.company_hangs => {}
             // It may have waited for the request before it.
             Some(Status::False) => {
                 assert!(truth.may_fail(settings, self.now - Duration::from_secs(1)), "it fails for nothing")

@@ -162,7 +162,8 @@ impl World {
         // A file that nobody had read, or of which a copy is left, can lose lines without a trace.
         let stored = self.node.bookmark(CONDITION).map_or(0, |bookmark| bookmark.position);
         let was_known = lines().any(|line| line.read.is_some_and(|(position, _)| position <= stored));
-        let has_no_copy = lines().all(|line| self.folder.copies_of(&line.text) == 1);
+        let has_no_copy = lines()
+            .all(|line| self.folder.files.iter().filter(|file| file.text.contains(&line.text)).count() == 1);
         let has_unread = lines().any(|line| line.read.is_none());
         self.truth.owes_a_loss |= was_known && has_no_copy && has_unread;
         self.folder.truncate(wall(self.now, 0));
