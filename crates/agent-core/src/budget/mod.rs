@@ -50,8 +50,8 @@ pub struct Budget {
     may_have_slots: bool,
     has_asked: bool,
     barrier: Option<Barrier>,
-    /// Until when a deletion by an earlier process could still take an escalation's slot away.
-    inherited_until: Option<Duration>,
+    /// By Lease UID: until when a deletion by an earlier process could still take an escalation's slot away.
+    inherited_until: BTreeMap<String, Duration>,
 }
 
 /// A delayed taint write, by this process or the last, may still land and need its slot. So write a heartbeat
@@ -92,7 +92,7 @@ impl Budget {
             may_have_slots: false,
             has_asked: false,
             barrier: None,
-            inherited_until: None,
+            inherited_until: BTreeMap::new(),
         }
     }
 
@@ -201,7 +201,7 @@ impl Budget {
             if lease.holder == self.node_name && self.owned.see(lease.slot.clone()) {
                 self.may_have_slots = true;
                 if lease.slot.is_for_escalation() {
-                    self.inherited_until = Some(now + LATEST_LANDING);
+                    self.inherited_until.insert(lease.slot.lease_uid.clone(), now + LATEST_LANDING);
                 }
                 self.raise_barrier(now);
             }
@@ -236,13 +236,14 @@ impl Budget {
         }
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
-        if self.inherited_until.take_if(|until| *until <= now).is_some() {
-            self.owned.trust_inherited_escalations();
+        for (lease_uid, _) in self.inherited_until.extract_if(.., |_, until| *until <= now) {
+            self.owned.trust_inherited(&lease_uid);
             (self.listed, self.reply_is_stale) = (None, true);
         }
         let inherited = self.owned.iter().filter(|(_, trust)| *trust == Trust::Inherited);
-        state.inherited_slots =
-            inherited.filter_map(|(slot, _)| Some((slot.clone(), self.inherited_until?))).collect();
+        state.inherited_slots = inherited
+            .filter_map(|(slot, _)| Some((slot.clone(), *self.inherited_until.get(&slot.lease_uid)?)))
+            .collect();
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
         state.slots = confirmed.map(|(slot, _)| slot.clone()).collect();
         self.waiting.refresh(rules, state, &mut retries.rng, now);
@@ -329,9 +330,13 @@ impl Budget {
         retries: &Retries,
         now: Duration,
     ) -> VecDeque<Slot> {
+        // Until a list that is due has come, the better of two slots may be gone.
+        let is_up_to_date =
+            !matches!(self.in_flight, Some(Request::ListSlots)) && self.audits.iter().all(|at| *at > now);
         let is_useless = |&(slot, trust): &(&Slot, Trust)| {
             // Of two slots for one rule, keep both for now: the last process may have sent a delete for either.
             let is_spare = now >= self.started_at + LATEST_LANDING
+                && is_up_to_date
                 && self.owned.best(&slot.rule_uid, &node.uid).is_some_and(|(best, _)| best != slot);
             !plan.needs(slot)
                 || is_spare

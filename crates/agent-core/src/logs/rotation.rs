@@ -176,7 +176,8 @@ fn newcomers(
         Place::Deleted => false,
     };
     let mut candidates = Vec::from_iter(folder.listed.iter().filter(is_unmarked).filter(is_recent));
-    candidates.sort_by_key(|file| file.length);
+    // The last of equal files is read. If one has been the log, a writer may still have it open.
+    candidates.sort_by_key(|file| (file.length, files.marks.iter().any(|mark| mark.inode == file.inode)));
     let mut found = Vec::new();
     for (index, file) in candidates.iter().enumerate() {
         // Of two equal files one is read, and the other becomes an old one.

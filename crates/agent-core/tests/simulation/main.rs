@@ -83,6 +83,17 @@ fn ten_thousand_histories_of_a_log_miss_no_fault_and_count_none_twice() {
     run_histories(probes::run, &probes::INTERESTING);
 }
 
+/// Each of these has shown a fault that comes less than once in 20,000 histories.
+#[test]
+fn the_rare_histories_pass() {
+    for seed in [334_948, 516_887, 561_917, 585_912, 876_766] {
+        World::new(seed, false).run();
+    }
+    for seed in [42_703, 66_595] {
+        probes::run(seed, false);
+    }
+}
+
 fn run_histories(run: fn(u64, bool) -> Coverage, interesting: &[&str]) {
     let first = number("FIRST_SEED").unwrap_or(0);
     let seeds =

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use agent_core::Role;
-use rules::{AGENT_READY, PROBE_PASSED, WRITE_REFUSED, Wait, slots};
+use rules::{AGENT_READY, PROBE_PASSED, Target, WRITE_REFUSED, Wait, slots};
 
 use crate::{
     escalations,
@@ -71,6 +71,12 @@ fn check_conditions(sight: &Sight, adversary: Adversary) {
         verdicts.iter().filter(|(name, _)| **name != NOISE && !(is_fought && **name == PROBED[0]))
     {
         let shown = node.conditions.get(*name).map(|shown| shown.status);
+        // A failure is published after its hold, and each of the two may have to wait out a quarrel.
+        let is_quarrelling =
+            sight.agent.told.is_fighting(&Target::Condition(AGENT_READY.into()), sight.agent.at);
+        if shown.is_none() && is_quarrelling && !node.annotations.ledger.held.is_empty() {
+            continue;
+        }
         assert_eq!(shown, verdict.map(|(status, _)| status), "{name} is not published");
         assert!(!node.duplicates.contains(*name), "{name} is there twice");
     }

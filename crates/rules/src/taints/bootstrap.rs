@@ -13,9 +13,13 @@ impl<'a> Draft<'a> {
         }
         let ledger = &self.node.annotations.ledger;
         let must_pass = |successor: &&Rule| {
-            !ledger.has_completed(successor)
-                && !self.agent.inherits(successor, self.node)
-                && (successor.freeze().is_none() || !ledger.may_inherit(successor))
+            // This very write may have voided its bootstrap, and be about to remove the marker that says so.
+            let is_barred =
+                !self.write.ledger.has_completed(successor) && !self.write.ledger.may_inherit(successor);
+            is_barred
+                || (!ledger.has_completed(successor)
+                    && !self.agent.inherits(successor, self.node)
+                    && (successor.freeze().is_none() || !ledger.may_inherit(successor)))
         };
         let not_inherited_by = self.successors(rule).filter(must_pass).map(|it| it.uid.clone()).collect();
         let marker = Completed { not_inherited_by, ..Completed::of(&rule.name) };

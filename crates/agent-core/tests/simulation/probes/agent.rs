@@ -112,9 +112,10 @@ impl World {
         }
         self.folder.held.clear();
         let bookmarks = self.node.annotations.agent.iter().flat_map(|record| &record.bookmarks);
-        let own =
-            bookmarks.filter(|(key, _)| key.starts_with(CONDITION)).map(|(_, bookmark)| bookmark.position);
-        self.truth.forget_after(own.max().unwrap_or(0));
+        let own = bookmarks.filter(|(key, _)| key.starts_with(CONDITION));
+        let (position, patterns) =
+            own.map(|(_, it)| (it.position, it.judged_by.len())).max().unwrap_or_default();
+        self.truth.forget_after(position, patterns);
     }
 
     pub fn load(&mut self) {

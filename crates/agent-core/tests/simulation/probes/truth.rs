@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::settings::{CLEARS, IGNORE_FIRST, Settings, WINDOW};
+use super::settings::{CLEARS, FAULTS, IGNORE_FIRST, Settings, WINDOW};
 
 pub struct Line {
     pub kind: char,
@@ -48,7 +48,10 @@ impl Truth {
     }
 
     /// The Node's bookmark is all that the next agent has.
-    pub fn forget_after(&mut self, position: u64) {
+    pub fn forget_after(&mut self, position: u64, patterns: usize) {
+        for line in &mut self.lines {
+            line.is_sure &= FAULTS.iter().take(patterns).any(|kind| *kind == line.kind);
+        }
         for line in self.lines.iter_mut().filter(|line| line.read.is_some_and(|(read, _)| read > position)) {
             (line.read, line.is_sure) = (None, false);
         }
