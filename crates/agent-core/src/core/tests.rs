@@ -679,6 +679,8 @@ fn a_second_slot_is_freed_only_once_the_last_process_can_no_longer_delete_the_fi
     script.grant_one();
     script.reply(both());
     assert_eq!((script.grant(), script.wait(99.0)), (vec![], 70.0));
+    assert!(matches!(script.open[0], Request::ListSlots), "the first may be gone by now");
+    script.reply(both());
     assert!(matches!(&script.open[0], Request::DeleteSlot(slot) if slot.index == 1));
 }
 
