@@ -30,8 +30,8 @@ impl Follower {
 
     pub fn read(&mut self, journal: &Journal, scanner: &mut Scanner) {
         if std::mem::replace(&mut self.flushes, journal.flushes) != journal.flushes {
-            // It finds its place in the new files by the time alone.
-            self.at.1 = 0;
+            // It shows the new files from their start, or finds its place in them by the time alone.
+            self.at = (if journal.flushes % 2 == 1 { 0 } else { self.at.0 }, 0);
         }
         let from = journal.entries.partition_point(|(micros, _)| *micros < self.at.0);
         let shown =
