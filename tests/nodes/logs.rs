@@ -50,8 +50,6 @@ async fn play(lab: &Lab, node: &Machine, restart: &str) {
     wait_message(lab, node, "Unit", "False", "fatal before the agent").await;
     lab.create_rule(rule("logs", "Unit", selector)).await;
     lab.wait_held(&node.name, TAINT).await;
-    // The nodes' journald leaves the real machine's kernel alone.
-    wait_message(lab, node, "Kernel", "Unknown", "ReadKMsg=yes").await;
     acknowledge(lab, node, "Unit").await;
     lab.wait_released(&node.name, TAINT).await;
 
@@ -86,6 +84,10 @@ async fn play(lab: &Lab, node: &Machine, restart: &str) {
     wait_message(lab, node, "Joined", "False", "restarted late.service").await;
     node.sh("touch /run/joined; systemctl restart late").await.ok();
     wait_message(lab, node, "Joined", "True", "").await;
+
+    // Last, because a new message under the same status reaches the Node only with another write.
+    // The nodes' journald leaves the real machine's kernel alone.
+    wait_message(lab, node, "Kernel", "Unknown", "ReadKMsg=yes").await;
 }
 
 #[tokio::test]
@@ -108,7 +110,7 @@ async fn the_unit_reads_a_volatile_journal_and_a_reboot_ends_a_failure() {
     eventually("the loss to be reported", said, |log| log.contains("journald says")).await;
     node.sh("systemctl stop chatty").await.ok();
 
-    node.sh("rm /etc/systemd/journald.conf.d/test.conf; mkdir /var/log/journal; systemctl restart systemd-journald; journalctl --flush").await.ok();
+    node.sh("rm /etc/systemd/journald.conf.d/test.conf; mkdir -p /var/log/journal; systemctl restart systemd-journald; journalctl --flush").await.ok();
     say(&node, "app", "fatal on the disk").await;
     wait_message(&lab, &node, "Unit", "False", "fatal on the disk").await;
     node.begin_reboot().await;
