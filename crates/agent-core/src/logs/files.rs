@@ -66,11 +66,12 @@ impl Tail {
             Some(files) => find_again(files, &mut self.scanner, &folder)?,
             None => first_sight(&self.past, &mut self.scanner, &folder)?,
         };
+        let last_log = self.files.as_ref().and_then(|files| files.marks.last()).map(|mark| mark.inode);
         self.keep(&marks, &folder);
         let has_more = self.read_again(&marks, &folder)? || self.read_on(&mut marks, &folder)?;
         if !has_more {
             self.caught_up_at = now.uptime;
-            self.let_go(&mut marks, &folder);
+            self.let_go(&mut marks, last_log, &folder);
         }
         self.keep(&marks, &folder);
         Ok(has_more)
@@ -168,11 +169,14 @@ impl Tail {
     }
 
     /// Of files that have been read to their end: a deleted one would keep its disk full.
-    fn let_go(&mut self, marks: &mut Marks, folder: &Folder) {
+    fn let_go(&mut self, marks: &mut Marks, last_log: Option<u64>, folder: &Folder) {
         let now = folder.now.uptime;
         let has_no_writer = marks.iter().any(|(_, file)| file.place == Place::AtPath && file.length == 0);
         let mut by_age = Vec::from_iter(marks.iter().map(|(_, file)| *file));
-        by_age.sort_by_key(|file| (file.place == Place::AtPath, file.modified, file.length));
+        // What was the log until just now may still have a writer, however long that has been silent.
+        by_age.sort_by_key(|file| {
+            (file.place == Place::AtPath, Some(file.inode) == last_log, file.modified, file.length)
+        });
         by_age.truncate(marks.len().saturating_sub(FILES_FOLLOWED));
         marks.retain(|(_, file)| !by_age.contains(file));
         marks.retain(|(_, file)| {

@@ -66,6 +66,12 @@ fn mark_start(file: &Listed) -> FileMark {
 /// Nothing in an older file says where this boot's lines, or the window's, begin.
 pub fn first_sight(past: &Past, scanner: &mut Scanner, folder: &Folder) -> io::Result<Marks> {
     let mut marks = Vec::new();
+    let may_have_lines = |file: &Listed| file.length > 0 && folder.uptime_at(file.modified).is_some();
+    let is_undated = |file: &Listed| file.place == Place::AtPath && file.born.is_none();
+    if folder.listed.iter().any(|file| may_have_lines(file) && (past.has_lost_its_place || is_undated(file)))
+    {
+        scanner.lose(1, "nothing tells which of the lines that it already had are new");
+    }
     let rotated = folder.listed.iter().filter(|file| file.place == Place::Rotated);
     let at_path = folder.listed.iter().filter(|file| file.place == Place::AtPath);
     // A copy has no writer, and the next copy in its place would look like late lines.
@@ -81,10 +87,6 @@ pub fn first_sight(past: &Past, scanner: &mut Scanner, folder: &Folder) -> io::R
     let mut is_new = file.born.and_then(|born| folder.uptime_at(born)).is_some_and(is_in_window);
     for mark in past.last_boot.iter().filter(|mark| mark.inode == file.inode) {
         is_new &= !continues(file, mark, folder.contents)?;
-    }
-    if file.length > 0 && !folder.predates_boot(file, &[]) && (past.has_lost_its_place || file.born.is_none())
-    {
-        scanner.lose(1, "nothing tells which of the lines that it already had are new");
     }
     marks.push((
         if is_new && !past.has_lost_its_place { mark_start(file) } else { folder.mark_end(file)? },
@@ -134,6 +136,10 @@ pub fn find_again(files: Files, scanner: &mut Scanner, folder: &Folder) -> io::R
             continue;
         };
         let is_at_path = file.place == Place::AtPath;
+        let was_truncated = |log: &Listed| log.inode == mark.inode && log.place == Place::AtPath;
+        if !is_at_path && folder.listed.iter().any(was_truncated) {
+            scanner.lose(1, "it was copied and truncated, which loses any line that is written in between");
+        }
         is_unrotated |= is_at_path && mark.offset > 0 && Some(mark) == files.marks.last();
         // It was empty when it was marked, and may have become a copy since. `newcomers` finds out.
         if mark.offset == 0 && !is_at_path {
@@ -151,11 +157,38 @@ pub fn find_again(files: Files, scanner: &mut Scanner, folder: &Folder) -> io::R
         has_lost |= folder.uptime_at(file.modified).is_some();
     }
     marks.append(&mut newcomers);
-    marks.sort_by_key(|(_, file)| file.place == Place::AtPath);
+    marks.sort_by_key(|(_, file)| (file.place == Place::AtPath, file.modified));
+    skip_shared_lines(&mut marks, folder)?;
+    has_lost |= folder.listed.iter().any(|file| {
+        let is_written = file.place == Place::Rotated && file.length > 0 && !is_old(file, &files);
+        let is_unmarked = marks.iter().all(|(mark, _)| mark.inode != file.inode);
+        is_written && is_unmarked && folder.predates_boot(file, &files.marks)
+    });
     if has_lost {
         scanner.lose(1, "it was truncated, compressed or replaced, and may have had unread lines");
     }
     Ok(marks)
+}
+
+/// Where one rotated file begins with all of another, each of their common lines is read in only one of them.
+fn skip_shared_lines(marks: &mut Marks, folder: &Folder) -> io::Result<()> {
+    let mut by_length = Vec::from_iter(marks.iter_mut().filter(|(_, file)| file.place != Place::AtPath));
+    by_length.sort_by_key(|(_, file)| file.length);
+    while let Some(((mark, file), shorter)) = by_length.pop().map(|longest| (longest, &mut by_length)) {
+        for (copy_mark, copy) in shorter.iter_mut().map(|it| &mut **it) {
+            let has_unread = mark.offset < copy.length || copy_mark.offset < copy.length;
+            if !has_unread || !is_copy(copy, [&*file].into_iter(), folder.contents)? {
+                continue;
+            }
+            if mark.offset < copy_mark.offset {
+                *mark = FileMark { inode: file.inode, base: 0, start: copy_mark.offset, ..*copy_mark };
+            }
+            if copy_mark.offset < copy.length {
+                *copy_mark = folder.mark_end(copy)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The unmarked files that have unread lines, the oldest first: what the log was between two rotations, and what it

@@ -64,7 +64,7 @@ impl LogRecord {
         let is_undated = is_file && (threshold.within.is_some() || !threshold.ignore_first.is_zero());
         if is_undated && threshold.within.is_none() && bookmark.judged_by.is_empty() {
             // Release 0.2.0 did not store how far it had read.
-            bookmark.position = bookmark.position.max(bookmark.files.take().is_some().into());
+            bookmark.lose_place();
         }
         if is_file && bookmark.files.is_none() {
             bookmark.position = bookmark.position.max(bookmark.ended_through.unwrap_or(0));

@@ -35,12 +35,11 @@ pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmar
         return Some(bookmark);
     }
     let steps: [fn(&mut Bookmark); 4] = [
-        // The condition has the message, and a failure stands without what was counted for it.
+        // The condition has the message, and a failure with no window stands without what was counted for it.
         |it| it.failure.iter_mut().for_each(|failure| failure.message.clear()),
-        |it| it.counted.retain(|_| it.failure.is_none()),
-        |it| {
-            it.files.iter_mut().for_each(|files| _ = files.marks.drain(..files.marks.len().saturating_sub(1)))
-        },
+        |it| it.counted.retain(|_| it.failure.as_ref().is_none_or(|failure| failure.until.is_some())),
+        // With only some of its marks, the next agent would read the other files again. With none it reports a loss.
+        Bookmark::lose_place,
         |it| {
             let Bookmark { source, position, ended_through, failure, .. } = std::mem::take(it);
             *it = Bookmark { source, position, ended_through, failure, ..Bookmark::default() };

@@ -89,7 +89,7 @@ fn the_rare_histories_pass() {
     for seed in [334_948, 516_887, 561_917, 585_912, 876_766] {
         World::new(seed, false).run();
     }
-    for seed in [42_703, 66_595] {
+    for seed in [42_703, 66_595, 110_372, 122_353, 157_214, 539_201, 736_368, 825_397, 970_284] {
         probes::run(seed, false);
     }
 }

@@ -69,6 +69,11 @@ fn is_zero(number: &u64) -> bool {
 }
 
 impl Bookmark {
+    /// Forgets how far its files have been read, but not that they have been.
+    pub fn lose_place(&mut self) {
+        self.position = self.position.max(self.files.take().is_some().into());
+    }
+
     /// Whether they differ in more than how far a log has been read, which can wait for a heartbeat.
     pub fn differ(one: Option<&Self>, other: Option<&Self>) -> bool {
         let [one, other] = [one, other].map(|bookmark| {

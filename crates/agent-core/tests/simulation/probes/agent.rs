@@ -65,6 +65,8 @@ pub struct Reader {
     pub caught_up_at: Option<Duration>,
     /// It has not been told where the last agent stopped.
     is_provisional: bool,
+    /// The Node had no room for its place in the files, and it has yet to look at them.
+    is_lost: bool,
 }
 
 enum Reads {
@@ -110,12 +112,13 @@ impl World {
         {
             self.serve(request);
         }
+        self.trace(|| "the agent is killed".into());
         self.folder.held.clear();
         let bookmarks = self.node.annotations.agent.iter().flat_map(|record| &record.bookmarks);
         let own = bookmarks.filter(|(key, _)| key.starts_with(CONDITION));
-        let (position, patterns) =
-            own.map(|(_, it)| (it.position, it.judged_by.len())).max().unwrap_or_default();
-        self.truth.forget_after(position, patterns);
+        let (position, causes) =
+            own.map(|(_, it)| (it.position, it.judged_by.clone())).max().unwrap_or_default();
+        self.truth.forget_after(position, &self.settings.kinds_judged_by(&causes));
     }
 
     pub fn load(&mut self) {
@@ -273,18 +276,25 @@ impl World {
         let log = &self.settings.files().spy;
         let scanner =
             Scanner::new(log, resume.again_after.unwrap_or(resume.position), Box::new(|_| true)).unwrap();
+        let is_lost = self.settings.is_crowded && resume.files.is_none() && resume.position > 0;
         let source = match self.settings.source {
             Source::File => Reads::File(Tail::new(log, scanner, resume).into()),
             _ => Reads::Journal((Follower::default(), scanner).into()),
         };
         let (settings, now) = (self.settings.clone(), self.now);
-        Reader { id, source, settings, next_look: now, caught_up_at: None, is_provisional }
+        Reader { id, source, settings, next_look: now, caught_up_at: None, is_provisional, is_lost }
     }
 
     fn look(&mut self) {
         let (now, reader) = (self.moment(), self.agent.as_mut().unwrap().reader.as_mut().unwrap());
         let mut reading = match &mut reader.source {
             Reads::File(tail) => {
+                if std::mem::take(&mut reader.is_lost) {
+                    for line in self.truth.lines.iter_mut().filter(|line| line.read.is_none()) {
+                        self.truth.owes_a_loss |= self.folder.copies_of(&format!("\n{}\n", line.text)) > 0;
+                        line.may_be_lost = true;
+                    }
+                }
                 let listed = self.folder.list();
                 let progress = match tail.read(&listed, &self.folder, now).unwrap() {
                     true => Progress::Behind,
@@ -327,6 +337,9 @@ impl World {
             let clears = text.starts_with(CLEARS).then_some(Found::Cleared { position: *position });
             (*pattern < settings.patterns).then_some(found).or(clears)
         }));
+        if self.truth.may_fail(&self.settings, self.now) {
+            self.truth.failed_at = Some(self.now);
+        }
         self.tell(Input::Probes(Observation::Read(id, reading)));
     }
 
@@ -343,7 +356,11 @@ impl World {
             Some(Status::False) if self.company_hangs => {}
             // It may have waited for the request before it.
             Some(Status::False) => {
-                assert!(truth.may_fail(settings, self.now - Duration::from_secs(1)), "it fails for nothing")
+                let lately = self.now - Duration::from_secs(1);
+                assert!(
+                    truth.may_fail(settings, lately) || truth.failed_at >= Some(lately),
+                    "it fails for nothing"
+                )
             }
             Some(Status::True) => {
                 assert!(!truth.must_fail(settings, self.now), "it passes in spite of a fault")

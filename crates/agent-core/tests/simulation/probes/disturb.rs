@@ -56,7 +56,8 @@ pub fn run(seed: u64, is_traced: bool) -> Coverage {
         folder,
         is_traced,
     };
-    world.trace(|| format!("{:?}", world.settings));
+    world.trace(|| format!("{:?}, birth times: {}", world.settings, world.folder.has_birth_times));
+    world.trace(|| format!("folder {}", world.folder));
     world.note_absence();
     world.start();
     world.pass(Duration::from_secs(15));
@@ -102,6 +103,7 @@ impl World {
                 }
             }
         }
+        self.trace(|| format!("folder {}", self.folder));
         self.wake_reader();
     }
 
@@ -247,8 +249,13 @@ impl World {
         // The line that the Node shows is judged again by its text. The others are, if the log still has them.
         let shown = self.node.standing_failure(CONDITION).map(|(_, failure)| failure.message.clone());
         let is_the_last = self.truth.counting(&old, self.now).last().map(|line| &line.text) == shown.as_ref();
-        let is_settled =
-            is_the_last && old.count == 1 && self.reader().is_some_and(|it| it.caught_up_at.is_some());
+        let to_show =
+            self.agent.iter().filter_map(|it| it.core.state().bookmarks.get(CONDITION)?.failure.as_ref());
+        let is_up_to_date = to_show.map(|failure| &failure.message).eq(&shown);
+        let is_settled = is_the_last
+            && is_up_to_date
+            && old.count == 1
+            && self.reader().is_some_and(|it| it.caught_up_at.is_some());
         for line in &mut self.truth.lines {
             let is_kept = line.kind != FAULTS[0] || old.is_reworded == self.settings.is_reworded;
             line.is_sure &= self.settings.matches(line.kind)
@@ -310,7 +317,8 @@ impl World {
         };
         let stored = self.node.bookmark(CONDITION).unwrap().position;
         for line in &truth.lines {
-            assert!(line.read.is_some() || !is_in_the_log(&line.text), "{} was missed", line.text);
+            let is_missed = line.read.is_none() && !line.may_be_lost && is_in_the_log(&line.text);
+            assert!(!is_missed, "{} was missed", line.text);
             let is_ignored = settings.source == Source::File && settings.ignores_first && line.is_sure;
             if let Some((position, _)) = line.read.filter(|(_, time)| is_ignored && *time < IGNORE_FIRST) {
                 assert!(position <= stored, "the next agent would read {} again, as a later line", line.text);

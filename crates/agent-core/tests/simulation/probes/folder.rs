@@ -1,6 +1,6 @@
 //! A log file, and what rotation does to it.
 
-use std::{collections::BTreeSet, io};
+use std::{collections::BTreeSet, fmt, io};
 
 use agent_core::logs::{Contents, Listed, Place};
 use jiff::Timestamp;
@@ -97,6 +97,19 @@ impl Folder {
             Some(Listed { inode: file.inode, place, length, modified: file.modified, born })
         };
         self.files.iter().filter_map(listed).collect()
+    }
+}
+
+/// For a trace: each file's number, inode, times in seconds of the hour, and lines.
+impl fmt::Display for Folder {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        let seconds = |time: Timestamp| (time.as_millisecond() % 3_600_000) as f64 / 1000.0;
+        for File { inode, number, text, modified, born } in &self.files {
+            let name = number.map_or("deleted".into(), |number| format!("#{number}"));
+            let lines = text.replace(FIRST_LINE, "^").replace([' ', '\n'], "");
+            write!(to, "[{name} i{inode} {}-{} {lines}] ", seconds(*born), seconds(*modified))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,11 @@
 //! The probe of a history, as its owner has last written it.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use probe_config::{Probe, ProbeSet, kinds::log::Log};
@@ -65,6 +70,14 @@ impl Settings {
 
     pub fn matches(&self, kind: char) -> bool {
         FAULTS[..self.patterns].contains(&kind)
+    }
+
+    /// The kinds of line whose patterns, as they are worded now, are among these.
+    pub fn kinds_judged_by(&self, causes: &BTreeSet<u32>) -> Vec<char> {
+        let log = &self.files().spy;
+        let patterns = FAULTS.into_iter().zip(&log.patterns).take(self.patterns);
+        let known = patterns.filter(|(_, it)| causes.contains(&log.threshold().cause(it.matches.0.as_str())));
+        known.map(|(kind, _)| kind).collect()
     }
 
     /// Parsing would take most of a history's time.

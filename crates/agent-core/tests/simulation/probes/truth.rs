@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::settings::{CLEARS, FAULTS, IGNORE_FIRST, Settings, WINDOW};
+use super::settings::{CLEARS, IGNORE_FIRST, Settings, WINDOW};
 
 pub struct Line {
     pub kind: char,
@@ -12,6 +12,8 @@ pub struct Line {
     pub read: Option<(u64, Duration)>,
     /// It has had a pattern, the same one, ever since it was read.
     pub is_sure: bool,
+    /// The Node had no room for the reader's place, so it may only be reported as lost.
+    pub may_be_lost: bool,
 }
 
 #[derive(Default)]
@@ -20,12 +22,15 @@ pub struct Truth {
     pub acknowledged: u64,
     /// An unread line has been destroyed in a file that the reader knew, and it has yet to say so.
     pub owes_a_loss: bool,
+    /// When the lines that had been read last amounted to a failure.
+    pub failed_at: Option<Duration>,
 }
 
 impl Truth {
     pub fn write(&mut self, kind: char, now: Duration) -> String {
         let text = format!("{kind} {}.", self.lines.len());
-        self.lines.push(Line { kind, text: text.clone(), written: now, read: None, is_sure: false });
+        let (read, is_sure, may_be_lost) = (None, false, false);
+        self.lines.push(Line { kind, text: text.clone(), written: now, read, is_sure, may_be_lost });
         text
     }
 
@@ -48,9 +53,9 @@ impl Truth {
     }
 
     /// The Node's bookmark is all that the next agent has.
-    pub fn forget_after(&mut self, position: u64, patterns: usize) {
+    pub fn forget_after(&mut self, position: u64, judged: &[char]) {
         for line in &mut self.lines {
-            line.is_sure &= FAULTS.iter().take(patterns).any(|kind| *kind == line.kind);
+            line.is_sure &= judged.contains(&line.kind);
         }
         for line in self.lines.iter_mut().filter(|line| line.read.is_some_and(|(read, _)| read > position)) {
             (line.read, line.is_sure) = (None, false);
