@@ -49,6 +49,20 @@ pub fn refusal(node: &NodeView) -> Option<String> {
     complaint(node, rules::WRITE_REFUSED)
 }
 
+/// What the agent says while an update of its probes has made them fail.
+pub fn failing_update(node: &NodeView) -> Option<String> {
+    complaint(node, rules::UPDATE_FAILING)
+}
+
+/// Whether the Node shows a pass of this probed condition.
+pub fn passes(node: &NodeView, condition: &str) -> bool {
+    let record = node.annotations.agent.as_ref().and_then(|record| record.probes.as_ref());
+    node.conditions.get(condition).is_some_and(|shown| match record {
+        Some(record) => shown.status == record.passing_status(condition),
+        None => shown.status == rules::Status::True || shown.reason == rules::PROBE_PASSED,
+    })
+}
+
 fn complaint(node: &NodeView, reason: &str) -> Option<String> {
     node.conditions.get(AGENT_READY).filter(|own| own.reason == reason).map(|own| clean(&own.message))
 }

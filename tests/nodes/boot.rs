@@ -139,13 +139,16 @@ async fn an_agent_that_cannot_start_does_not_keep_kubelet_back() {
     node.install_agent(gate::probes()).await;
     node.install_kubelet(&[]).await;
     node.write("/etc/node-readiness/probes.d/typo.yaml", "porbes: []").await;
+    let setting = "[Service]\nEnvironment=NODE_READINESS_BOOT_ID_FILE=/etc/boot-id\n";
+    node.write("/etc/systemd/system/node-readiness-agent.service.d/broken.conf", setting).await;
 
     node.reboot().await;
 
     node.wait_property("kubelet", "ActiveState", |state| state == "active").await;
+    node.wait_log("cannot read the boot id").await;
+    // systemd keeps trying, so the missing file is enough. A broken probe file stops no other.
+    node.sh("echo one > /etc/boot-id").await.ok();
     node.wait_log("typo.yaml").await;
-    // systemd keeps trying, so a mended file is enough.
-    node.sh("rm /etc/node-readiness/probes.d/typo.yaml").await.ok();
     lab.wait_condition(&node.name, CONDITION, "False").await;
 }
 

@@ -141,6 +141,44 @@ async fn a_broken_probe_edit_stops_at_the_first_node_and_rolls_back() {
 }
 
 #[tokio::test]
+async fn a_valid_probe_that_fails_everywhere_stops_at_the_first_node_and_rolls_back() {
+    let mut lab = Lab::with_chart(values(json!([gate::probe()]))).await;
+    gate::create_rule(&lab, json!({})).await;
+    let nodes = two_held_nodes(&lab).await;
+    tokio::join!(gate::open(&lab, &nodes[0]), gate::open(&lab, &nodes[1]));
+    lab.rolled_out().await;
+    let recorders = [lab.record_node(&nodes[0].name).await, lab.record_node(&nodes[1].name).await];
+
+    let mut typo = gate::probe();
+    typo["file"]["path"] = json!("/run/opne");
+    lab.upgrade(values(json!([typo]))).await;
+
+    let held = async || {
+        [lab.node(&nodes[0].name).await, lab.node(&nodes[1].name).await]
+            .iter()
+            .position(|it| it.has_taint(TAINT))
+    };
+    let first = eventually("a node to be held", held, Option::is_some).await.unwrap();
+    nodes[first].sh("kill -KILL $(pidof node-readiness-agent)").await.ok();
+    let is_back = |pod: &Value| {
+        let container = &pod["status"]["containerStatuses"][0];
+        container["restartCount"] == 1 && container["started"] == true
+    };
+    lab.agent_pod(&nodes[first], "restarted", is_back).await;
+    // Well past a readiness probe and minReadySeconds, after which a good edit would have moved on.
+    let rollout = ["rollout", "status", "daemonset/node-readiness-agent", "--timeout=12s"];
+    let stalled = lab.kubectl(rollout).args(["--namespace", lab.namespace()]).await.err();
+    assert!(stalled.contains("timed out"), "{stalled}");
+    assert!(!is_ready(&lab.agent_pod(&nodes[first], "there", |_| true).await));
+
+    lab.helm(["rollback", lab.release()]).await.ok();
+    lab.rolled_out().await;
+    lab.wait_released(&nodes[first].name, TAINT).await;
+    assert_eq!(recorders[first].taint_history(TAINT).await, [false, true, false]);
+    assert_eq!(recorders[1 - first].taint_history(TAINT).await, [false]);
+}
+
+#[tokio::test]
 async fn without_a_cni_the_agent_runs_unprivileged_and_logs_to_the_journal_and_kubectl() {
     let values = json!({"probes": [gate::probe()], "apiServer": {"host": API_SERVER, "port": 443}});
     let lab = Lab::with_chart(values).await;

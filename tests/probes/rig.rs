@@ -28,8 +28,7 @@ pub fn text(probes: &[Value]) -> String {
 impl Rig {
     pub fn start(root: Folder) -> Self {
         let mut prober = Prober::new(Shared::new(Host::new(root.path().into()), String::new()));
-        let (files, mut registry) =
-            (prober.follow_files(&[root.at("probes.d")]).unwrap(), Registry::default());
+        let (files, mut registry) = (prober.follow_files(&[root.at("probes.d")]), Registry::default());
         Self {
             running: Standalone::new(prober, files),
             reporter: ProbeReporter::register(&mut registry),

@@ -259,6 +259,10 @@ pub struct Agent {
 }
 
 impl Agent {
+    pub fn probes_folder(&self) -> PathBuf {
+        self.folder.path().join("probes.d")
+    }
+
     /// Replaces `probes.yaml` in one step.
     pub fn write_probes(&self, text: impl ToString) {
         replace(&self.folder.path().join("probes.d/probes.yaml"), &text.to_string());

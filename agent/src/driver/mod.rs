@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> ExitCode {
 async fn start(args: &Args) -> Result<Agent, StartError> {
     let hangup = signal(SignalKind::hangup())?;
     let mut prober = Prober::new(Shared::new(Host::new(args.host_root.clone()), args.node_name()));
-    let files = prober.follow_files(&args.probes)?;
+    let files = prober.follow_files(&args.probes);
     let systemd = Systemd::new(args.gate_timeout);
     let (config, link) = configure(args, &systemd)?;
     let observing = if args.observe { ", observing only" } else { "" };

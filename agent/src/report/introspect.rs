@@ -1,6 +1,9 @@
 //! The agent's account of itself: `/readyz`, `/metrics`, `/status` and systemd's status line.
 
-use agent_core::{Core, Role, probes::Problems};
+use agent_core::{
+    Core, Role,
+    probes::{Problems, Update},
+};
 use daemon::{
     metrics::{RuleReading, Scrape, labels},
     server::{Answer, Route},
@@ -34,7 +37,7 @@ impl Introspection<'_> {
         }
     }
 
-    /// What keeps the agent from being in step with the cluster. Probes' verdicts are not among it.
+    /// What keeps the agent from being ready. A probe's verdict counts only just after the probe has been changed.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.credentials_problem.clone());
         problems.extend(self.reporter.failures.problems());
@@ -46,6 +49,13 @@ impl Introspection<'_> {
         }
         let invalid = |error| printable(&format!("the probe files are invalid: {error}"), 1024);
         problems.extend(self.core.probes().config_error().map(invalid));
+        if let Some(Update { awaited, regressed }) = self.core.update() {
+            let lists = [("no longer pass", regressed), ("have no verdict yet", awaited)];
+            let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
+            problems.extend(lists.map(|(what, names)| {
+                printable(&format!("updated probes {what}: {}", names.join(", ")), 1024)
+            }));
+        }
         problems
     }
 

@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod expected;
+mod files;
 pub mod kinds;
 pub mod matcher;
 mod parse;
@@ -17,6 +18,7 @@ mod unit;
 pub mod unquoted;
 pub mod values;
 
+pub use files::{Loaded, ProbeFiles, Text};
 pub use kinds::Check;
 pub use parse::{LoadError, schema};
 pub use probe::Probe;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use rules::bookmark::digest;
 use serde::de::{self, IgnoredAny, MapAccess};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::budget::BudgetBreach;
@@ -49,34 +50,48 @@ pub struct Parsed {
     pub presets: Vec<(u64, Preset)>,
 }
 
+/// A document's probes as they are written.
+#[derive(Deserialize)]
+struct Untyped {
+    probes: Option<Vec<serde_json::Value>>,
+}
+
 /// JSON is read as the YAML that it is.
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, LoadError> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
         LoadError::new(path, Some(line as u64), "this is not UTF-8 text; save the file as UTF-8")
     })?;
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        emit_comments: false,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_documents: MAX_DOCUMENTS,
-            max_nodes: MAX_VALUES,
-            max_merge_keys: MAX_MERGES,
-            max_total_scalar_bytes: MAX_TEXT,
-            // One block of defaults merged into every probe is normal here.
-            enforce_alias_anchor_ratio: false,
-        },
+    let options = || {
+        serde_saphyr::options! {
+            with_snippet: false,
+            emit_comments: false,
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_documents: MAX_DOCUMENTS,
+                max_nodes: MAX_VALUES,
+                max_merge_keys: MAX_MERGES,
+                max_total_scalar_bytes: MAX_TEXT,
+                // One block of defaults merged into every probe is normal here.
+                enforce_alias_anchor_ratio: false,
+            },
+        }
     };
     let documents: Vec<Document> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
             let line = innermost(&error).location().or(error.location()).map(|location| location.line());
             let source = line.and_then(|line| text.lines().nth(line.checked_sub(1)?.try_into().ok()?));
             let cause =
                 source.and_then(common_mistake).map_or_else(|| explain(innermost(&error)), Into::into);
             LoadError::new(path, line, cause)
         })?;
+    let untyped: Vec<Untyped> =
+        serde_saphyr::from_str_multiple_with_options(text, options()).unwrap_or_default();
+    let mut revisions = untyped.into_iter().flat_map(|it| it.probes).flatten().map(|mut probe| {
+        probe.sort_all_objects();
+        digest(probe.to_string())
+    });
     let mut parsed = Parsed::default();
     for Document { probes, presets } in documents {
         parsed.presets.extend(presets.into_iter().map(|preset| (preset.referenced.line(), preset.value)));
@@ -84,7 +99,9 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, LoadError> {
             let line = entry.referenced.line();
             let probe =
                 Probe::try_from(*entry.value).map_err(|cause| LoadError::new(path, Some(line), cause))?;
-            parsed.probes.push((line, probe));
+            // JSON has no place for some of YAML's values, such as `.inf`.
+            let revision = revisions.next().unwrap_or_else(|| digest(format!("{line} {text}")));
+            parsed.probes.push((line, Probe { revision, ..probe }));
         }
     }
     Ok(parsed)

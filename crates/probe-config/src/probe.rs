@@ -15,6 +15,8 @@ use crate::values::{Count, Interval, Reason, Span, scalar};
 pub struct Probe {
     /// The type of the Node condition that it writes, or the reason of its Events.
     pub name: String,
+    /// A digest of its fields as written. It is the same in every release, however the file is laid out.
+    pub revision: u32,
     pub makes_events: bool,
     pub pass_reason: Option<Reason>,
     pub fail_reason: Option<Reason>,
@@ -149,6 +151,7 @@ impl TryFrom<Entry> for Probe {
         let timeout = Duration::from_secs(if reads_a_log { 120 } else { 5 });
         Ok(Self {
             name: condition,
+            revision: 0,
             makes_events,
             pass_reason: entry.pass_reason,
             fail_reason: entry.fail_reason,

@@ -25,6 +25,20 @@ pub struct ProbeSet {
 impl ProbeSet {
     /// Adds the probes in `bytes`. `file` only names them in errors.
     pub fn with_file(mut self, file: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
+        self.add(file, bytes).map(|()| self)
+    }
+
+    /// Adds all of the file, or nothing.
+    pub(crate) fn add(&mut self, file: &Path, bytes: &[u8]) -> Result<(), LoadError> {
+        let (count, presets, name_bytes) = (self.probes.len(), self.presets.clone(), self.name_bytes);
+        self.add_until_a_fault(file, bytes).inspect_err(|_| {
+            self.probes.truncate(count);
+            self.origins.truncate(count);
+            (self.presets, self.name_bytes) = (presets, name_bytes);
+        })
+    }
+
+    fn add_until_a_fault(&mut self, file: &Path, bytes: &[u8]) -> Result<(), LoadError> {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(LoadError::new(file, None, "larger than the limit of 1Mi; split it"));
         }
@@ -68,7 +82,7 @@ impl ProbeSet {
             self.probes.push(probe);
             self.origins.push((file.into(), line));
         }
-        Ok(self)
+        Ok(())
     }
 
     pub fn into_probes(self) -> Vec<Probe> {

@@ -23,8 +23,8 @@ pub mod text;
 
 pub use api::{
     condition::{
-        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, Verdict, Verdicts,
-        WRITE_REFUSED, is_kubernetes_condition,
+        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, UPDATE_FAILING, Verdict,
+        Verdicts, WRITE_REFUSED, is_kubernetes_condition,
     },
     max_held::MaxHeld,
     node_selector::NodeSelector,

@@ -102,7 +102,7 @@ groups:
         annotations:
           summary: An agent's probe files are invalid.
           description: >-
-            The agent runs its last good probes, and will not start again until the files are mended.
+            The other files run. After a reboot, the broken file's conditions have no pass.
             `kubectl readiness doctor` names the nodes.
 
       - alert: NodeReadinessRuleInvalid

@@ -3,6 +3,7 @@
 mod acknowledge;
 mod cleanup;
 mod completion;
+mod conditions;
 mod doctor;
 mod enroll;
 mod explain;
@@ -51,6 +52,7 @@ pub struct Cli {
 enum Command {
     Status(status::Status),
     Explain(explain::Explain),
+    Conditions(conditions::Conditions),
     Preview(preview::Preview),
     Lint(lint::Lint),
     Release(release::Release),
@@ -72,6 +74,7 @@ impl Cli {
         match self.command {
             Command::Status(command) => command.run(&connection.open()?).await,
             Command::Explain(command) => command.run(&connection.open()?).await,
+            Command::Conditions(command) => command.run(&connection.open()?).await,
             Command::Preview(command) => command.run(&connection.open()?).await,
             Command::Lint(command) => command.run(),
             Command::Release(command) => command.run(&connection.open()?).await,

@@ -158,7 +158,7 @@ tests:
             exp_annotations:
               summary: An agent's probe files are invalid.
               description: >-
-                The agent runs its last good probes, and will not start again until the files are mended.
+                The other files run. After a reboot, the broken file's conditions have no pass.
                 `kubectl readiness doctor` names the nodes.
       - {eval_time: 12m, alertname: NodeReadinessProbesInvalid}
       - {eval_time: 4m, alertname: NodeReadinessRuleInvalid}

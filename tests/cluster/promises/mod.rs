@@ -7,6 +7,7 @@ mod operation;
 mod ownership;
 mod pools;
 mod restarts;
+mod updates;
 
 use std::{fs, ops::Deref, path::PathBuf};
 

@@ -6,14 +6,16 @@ use serde_json::json;
 use super::{CONDITION, Scene};
 
 #[tokio::test]
-async fn after_a_reboot_with_a_broken_probe_file_it_closes_the_gate_and_exits_with_2() {
+async fn after_a_reboot_with_its_port_taken_it_closes_the_gate_and_exits_with_2() {
     let scene = Scene::new().await;
     scene.signal(true);
     scene.add_rule(json!({})).await;
-    let mut agent = scene.probing().args(["--gate-timeout", "1m"]).start().await;
+    let port = harness::Port::free();
+    let address = port.loopback().to_string();
+    let mut agent = scene.probing().args(["--gate-timeout", "1m", "--listen", &address]).start().await;
     scene.wait_condition(&scene.name, CONDITION, "True").await;
     agent.kill();
-    agent.write_probes("probes: [oops");
+    let _taken = std::net::TcpListener::bind(&address).unwrap();
 
     agent.respawn();
     assert_eq!(agent.exited().await.code(), Some(2));
@@ -24,7 +26,7 @@ async fn after_a_reboot_with_a_broken_probe_file_it_closes_the_gate_and_exits_wi
     assert_eq!(agent.exited().await.code(), Some(2));
     assert_eq!(scene.story().await[2..], ["held True", "held absent"]);
     let explained = scene.plugin(["explain", &scene.name, "-o", "json"]).await.stdout;
-    assert!(explained.contains("cannot start") && explained.contains("probes.yaml"), "{explained}");
+    assert!(explained.contains("cannot start") && explained.contains(&address), "{explained}");
 }
 
 #[tokio::test]

@@ -113,19 +113,6 @@ async fn status_and_metrics_tell_why_the_node_is_held_and_forget_a_deleted_rule(
 }
 
 #[tokio::test]
-async fn a_bad_probe_file_at_start_is_an_error_with_file_line_and_cause() {
-    let scene = Scene::new().await;
-    let mut agent = scene
-        .launch()
-        .probes("probes:\n  - condition: a/B\n    file: {path: /x}\n    intervall: 1s\n")
-        .spawn()
-        .await;
-    assert_eq!(agent.exited().await.code(), Some(2));
-    assert!(agent.log().contains("probes.yaml:4") && agent.log().contains("intervall"), "{}", agent.log());
-    assert_eq!(scene.recorder.revisions().await.len(), 1);
-}
-
-#[tokio::test]
 async fn given_kubelets_identity_it_names_the_cure_and_takes_a_new_kubeconfig_without_a_restart() {
     let scene = Scene::new().await;
     scene.add_rule(json!({})).await;

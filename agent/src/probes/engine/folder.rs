@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use probe_config::{LoadError, MAX_FILE_BYTES, Probe, ProbeSet};
+use probe_config::{LoadError, MAX_FILE_BYTES, Probe, ProbeSet, Text};
 
 use crate::probes::host::root::read_regular;
 use crate::probes::outcome::cause;
@@ -19,15 +19,29 @@ pub fn load(path: &Path) -> Result<Vec<Probe>, LoadError> {
 
 /// Like `load`, for several paths. One that `may_be_missing`, and is, has no probes.
 pub fn load_all(paths: &[PathBuf], may_be_missing: fn(&Path) -> bool) -> Result<Vec<Probe>, LoadError> {
-    let (mut probes, mut seen) = (ProbeSet::default(), HashSet::new());
-    for path in paths.iter().filter(|path| !(may_be_missing(path) && matches!(path.try_exists(), Ok(false))))
-    {
-        for file in files(path)?.into_iter().filter(|file| seen.insert(file.clone())) {
-            let bytes = read_regular(&file, MAX_FILE_BYTES + 1).map_err(|error| unreadable(&file, &error))?;
-            probes = probes.with_file(&file, &bytes)?;
-        }
-    }
-    Ok(probes.into_probes())
+    let add = |probes: ProbeSet, text: Result<Text, LoadError>| {
+        text.and_then(|(file, bytes)| probes.with_file(&file, &bytes))
+    };
+    Ok(read_all(paths, may_be_missing).try_fold(ProbeSet::default(), add)?.into_probes())
+}
+
+/// Each file's bytes, or why it or its folder cannot be read.
+pub fn read_all(
+    paths: &[PathBuf],
+    may_be_missing: fn(&Path) -> bool,
+) -> impl Iterator<Item = Result<Text, LoadError>> {
+    let present =
+        paths.iter().filter(move |path| !(may_be_missing(path) && matches!(path.try_exists(), Ok(false))));
+    let listed = present.flat_map(|path| match files(path) {
+        Ok(files) => files.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    });
+    let mut seen = HashSet::new();
+    listed.filter(move |file| !file.as_ref().is_ok_and(|file| !seen.insert(file.clone()))).map(|file| {
+        let file = file?;
+        let bytes = read_regular(&file, MAX_FILE_BYTES + 1).map_err(|error| unreadable(&file, &error))?;
+        Ok((file, bytes.into()))
+    })
 }
 
 pub fn files(path: &Path) -> Result<Vec<PathBuf>, LoadError> {

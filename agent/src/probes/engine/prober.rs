@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_core::probes::{Command, Observation, ProbeId};
-use probe_config::{LoadError, Probe};
 use rules::{Boot, NodeView};
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::reload::{Loaded, Reloader};
+use super::reload::Reloader;
 use super::runner::Runner;
 use crate::probes::host::cluster::{Cluster, KubeletReport};
 use crate::probes::host::context::Shared;
@@ -58,10 +57,10 @@ impl Prober {
     }
 
     /// Loads the probes at `paths`, files or folders that need not exist yet, and follows their changes.
-    pub fn follow_files(&mut self, paths: &[PathBuf]) -> Result<Observation, LoadError> {
-        let (probes, reloader) = Reloader::start(paths, &self.shared.notifier)?;
+    pub fn follow_files(&mut self, paths: &[PathBuf]) -> Observation {
+        let (loaded, reloader) = Reloader::start(paths, &self.shared.notifier);
         self.reloader = Some(reloader);
-        Ok(files(Ok(probes)))
+        Observation::Files(loaded)
     }
 
     /// Reads the probe files again, once they are still.
@@ -116,7 +115,7 @@ impl Prober {
         let reloaded = async { self.reloader.as_mut()?.next().await };
         tokio::select! {
             Some(observation) = self.observations.recv() => observation,
-            Some(loaded) = reloaded => files(loaded),
+            Some(loaded) = reloaded => Observation::Files(loaded),
             else => std::future::pending().await,
         }
     }
@@ -125,9 +124,4 @@ impl Prober {
     pub fn waiting(&mut self) -> impl Iterator<Item = Observation> {
         std::iter::from_fn(|| self.observations.try_recv().ok()).take(QUEUE)
     }
-}
-
-fn files(loaded: Loaded) -> Observation {
-    let shared = |probes: Vec<Probe>| probes.into_iter().map(Arc::new).collect();
-    Observation::Files(loaded.map(shared).map_err(|error| error.to_string()))
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use probe_config::{LoadError, Probe};
+use probe_config::{LoadError, Loaded, ProbeFiles, Text};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::folder::{files, is_probe_file, load_all};
+use super::folder::{files, is_probe_file, read_all};
 use crate::probes::host::notifier::{Notifier, Subscription};
 use crate::probes::host::root::Host;
 use crate::probes::host::worker::{Task, Worker};
@@ -22,8 +22,6 @@ const SLOW: Duration = Duration::from_secs(10);
 /// How often to look when inotify cannot be had.
 const POLL: Duration = Duration::from_millis(1500);
 
-pub type Loaded = Result<Vec<Probe>, LoadError>;
-
 pub struct Reloader {
     wake: Arc<Notify>,
     changes: mpsc::Receiver<Loaded>,
@@ -32,15 +30,13 @@ pub struct Reloader {
 
 impl Reloader {
     /// Loads the probes, and starts to follow them.
-    pub fn start(paths: &[PathBuf], notifier: &Arc<Notifier>) -> Result<(Vec<Probe>, Self), LoadError> {
+    pub fn start(paths: &[PathBuf], notifier: &Arc<Notifier>) -> (Loaded, Self) {
         let source = Source { paths: paths.into(), notifier: notifier.clone(), wake: Arc::default() };
-        let first = source.read();
-        let probes = first.loaded.clone()?;
+        let (first, mut files) = (source.read(), ProbeFiles::default());
+        let loaded = files.load(&first.texts);
         let (report, changes) = mpsc::channel(1);
-        Ok((
-            probes,
-            Self { wake: source.wake.clone(), changes, _task: Task::spawn(source.follow(first, report)) },
-        ))
+        let wake = source.wake.clone();
+        (loaded, Self { wake, changes, _task: Task::spawn(source.follow(first, files, report)) })
     }
 
     /// Reads again although nothing was seen to change, as nothing is on a network file system.
@@ -62,7 +58,7 @@ struct Source {
 }
 
 struct Snapshot {
-    loaded: Loaded,
+    texts: Arc<[Result<Text, LoadError>]>,
     watches: Subscription,
 }
 
@@ -80,13 +76,13 @@ impl Source {
                 watches.writes(&found, is_probe_file);
             }
         }
-        Snapshot { loaded: load_all(&self.paths, |_| true), watches }
+        Snapshot { texts: read_all(&self.paths, |_| true).collect(), watches }
     }
 
-    async fn follow(self, mut current: Snapshot, report: mpsc::Sender<Loaded>) {
+    async fn follow(self, mut current: Snapshot, mut files: ProbeFiles, report: mpsc::Sender<Loaded>) {
         let mut worker = Worker::default();
         let mut settled = true;
-        let mut reported = current.loaded.clone();
+        let mut reported = current.texts.clone();
         loop {
             let wait = match (settled, current.watches.is_complete()) {
                 (false, _) => QUIET_PERIOD,
@@ -100,11 +96,18 @@ impl Source {
             let source = self.clone();
             let next = read_in_background(&mut worker, SLOW, move || source.read()).await;
             // Comparing two snapshots also shows a change for which no event came.
-            changed |= next.loaded != current.loaded || self.wake.notified().now_or_never().is_some();
+            changed |= next.texts != current.texts || self.wake.notified().now_or_never().is_some();
             (current, settled) = (next, !changed);
-            if settled && current.loaded != reported {
-                reported = current.loaded.clone();
-                let _agent_is_stopping = report.send(reported.clone()).await;
+            if settled && current.texts != reported {
+                reported = current.texts.clone();
+                let texts = reported.clone();
+                let load = move || {
+                    let mut files = files;
+                    (files.load(&texts), files)
+                };
+                let loaded;
+                (loaded, files) = read_in_background(&mut worker, SLOW, load).await;
+                let _agent_is_stopping = report.send(loaded).await;
             }
         }
     }

@@ -30,7 +30,7 @@ impl ProbeReporter {
         registry.register("probe_results", "Runs of a probe, by result", metrics.results.clone());
         let help = "How long a run of a probe took";
         registry.register_with_unit("probe_duration", help, Unit::Seconds, metrics.durations.clone());
-        let help = "1 unless the probe files have a fault and the last good set is in use";
+        let help = "1 unless a probe file is broken";
         registry.register("config_valid", help, metrics.config_valid.clone());
         metrics.config_valid.set(1);
         metrics
@@ -52,13 +52,13 @@ impl ProbeReporter {
                 self.results.get_or_create(&labels(name, result_name(outcome))).inc();
                 self.durations.get_or_create(&[("condition", name.clone())]).observe(took.as_secs_f64());
             }
-            ProbeReport::Reloaded(loaded) => {
-                self.config_valid.set(loaded.is_ok().into());
-                match loaded {
-                    Ok(1) => info!("reloaded the probe files: 1 probe in use"),
-                    Ok(count) => info!("reloaded the probe files: {count} probes in use"),
-                    Err(error) => error!("keeping the last good probes: {error}"),
-                }
+            ProbeReport::Loaded { probes, faults } => {
+                self.config_valid.set(faults.is_empty().into());
+                faults.iter().for_each(|fault| error!("cannot load a probe file: {fault}"));
+                info!(
+                    "reloaded the probe files: {probes} probe{} in use",
+                    if *probes == 1 { "" } else { "s" }
+                );
             }
             ProbeReport::StatusChanged { name, verdict: Verdict { status, reason, message }, is_passing } => {
                 let (condition, reason) = (name.as_str(), reason.as_str());

@@ -26,7 +26,7 @@ impl Standalone {
     /// Runs `probe`, whatever its `nodeSelector`.
     pub fn of(probe: Probe, shared: Arc<Shared>) -> Self {
         let probe = Arc::new(Probe { node_selector: None, ..probe });
-        Self::new(Prober::new(shared), Observation::Files(Ok(vec![probe])))
+        Self::new(Prober::new(shared), Observation::Files([probe].into_iter().collect()))
     }
 
     /// Cancel-safe.

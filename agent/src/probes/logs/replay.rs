@@ -57,7 +57,7 @@ impl Replay {
         let log = Log { ignore_first: None, ..probe.log()?.clone() };
         let alone = Probe { check: Check::Log(log.clone().into()), node_selector: None, ..probe.clone() };
         let mut probes = Probes::default();
-        probes.handle(Observation::Files(Ok(vec![Arc::new(alone)])), uptime());
+        probes.handle(Observation::Files([Arc::new(alone)].into_iter().collect()), uptime());
         let Command::Start { id, .. } = probes.next_command(uptime())? else { return None };
         // The log is not this machine's.
         let is_the_nodes = |subject: &Subject| match subject {

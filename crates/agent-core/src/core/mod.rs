@@ -15,7 +15,7 @@ use crate::{
     competing_writers::CompetingWriters,
     contact::Contact,
     own_node::OwnNode,
-    probes::{Command, Probes},
+    probes::{Command, Probes, Update},
     retries::Retries,
     rule_cache::RuleCache,
     rule_fetch_jitter::RuleFetchJitter,
@@ -26,6 +26,7 @@ use crate::{
 pub struct Core {
     config: Config,
     probes: Probes,
+    update: Update,
     started_at: Moment,
     /// What `rules` plans from. The parts below keep it up to date.
     state: AgentState,
@@ -70,6 +71,7 @@ impl Core {
         };
         Self {
             probes: Probes::new(config.boot.clone()),
+            update: Update::default(),
             started_at: now,
             node: OwnNode::default(),
             rules: RuleCache::default(),
@@ -150,6 +152,11 @@ impl Core {
 
     pub fn probes(&self) -> &Probes {
         &self.probes
+    }
+
+    /// `None` unless this agent's probes are the ones that count.
+    pub fn update(&self) -> Option<&Update> {
+        (self.role() == Role::Enforcing).then_some(&self.update)
     }
 
     pub fn node(&self) -> Option<&NodeView> {

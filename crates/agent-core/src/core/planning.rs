@@ -71,7 +71,11 @@ impl Core {
                 .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
             state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
         }
-        let own = own_condition::verdict(&self.config, self.probes.config_error(), &self.retries);
+        if let Some((update, record)) = node.and_then(|node| self.probes.judge_update(node, state)) {
+            (self.update, state.probe_record) = (update, Some(record));
+        }
+        let own =
+            own_condition::verdict(&self.config, self.probes.config_error(), &self.update, &self.retries);
         state.verdicts.insert(AGENT_READY.to_owned(), Some(own));
         state.clock_was_set |= timers::clock_was_set(self.started_at, now);
         state.rules_are_current = self.rules.is_current();
@@ -202,7 +206,8 @@ impl Core {
             self.send(node.clone(), write, now.uptime);
         }
         // What has stopped failing must also leave the agent's own condition.
-        let own = own_condition::verdict(&self.config, self.probes.config_error(), &self.retries);
+        let own =
+            own_condition::verdict(&self.config, self.probes.config_error(), &self.update, &self.retries);
         self.schedule.is_outdated |= self.state.verdicts.get(AGENT_READY) != Some(&Some(own));
         wake_in
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use probe_config::ProbeSet;
+use probe_config::{LoadError, Loaded, ProbeSet};
 use rules::{
     AGENT_READY, Boot, Condition, Mode, Status,
     client::{Event, Failure, FailureKind},
@@ -114,7 +114,7 @@ impl Script {
             "probes: [{{condition: C, interval: 24h, retryInterval: 24h, failureThreshold: 1, {kind}}}]"
         );
         let probes = ProbeSet::default().with_file("a".as_ref(), text.as_bytes()).unwrap().into_probes();
-        self.tell(Input::Probes(Observation::Files(Ok(probes.into_iter().map(Arc::new).collect()))));
+        self.tell(Input::Probes(Observation::Files(probes.into_iter().map(Arc::new).collect())));
     }
 
     fn probe(&mut self, status: Status) {
@@ -300,15 +300,19 @@ fn a_daemonset_agent_says_once_that_it_stands_by_and_once_that_it_takes_over() {
     }
 }
 
+fn broken() -> Loaded {
+    Loaded { faults: vec![LoadError::new("a".as_ref(), Some(3), "a typo")], ..Loaded::default() }
+}
+
 #[test]
 fn broken_probe_files_show_in_its_own_condition() {
     let mut script = Script::new(json!({}));
-    script.tell(Input::Probes(Observation::Files(Err("line 3".into()))));
+    script.tell(Input::Probes(Observation::Files(broken())));
     script.grant();
     let Condition { status, reason, message, .. } = &script.node.conditions[AGENT_READY];
     assert_eq!((*status, reason.as_str()), (Status::True, "ConfigInvalid"));
-    assert_eq!(message, "agent is running with the last good probes: line 3");
-    assert_eq!(script.core.probes().config_error(), Some("line 3"));
+    assert_eq!(message, "agent cannot load a probe file: a:3: a typo");
+    assert_eq!(script.core.probes().config_error(), Some("a:3: a typo"));
 }
 
 #[test]
@@ -826,7 +830,7 @@ fn waiting_for_a_turn_delays_no_other_decision() {
     edited.see(|node| node.unschedulable = true);
     assert_eq!(edited.grant(), ["rule"]);
 
-    for files in [Ok(Vec::new()), Err("line 3".into())] {
+    for files in [Loaded::default(), broken()] {
         let mut script = awaiting_its_turn(1, json!({}), |_| {});
         script.tell(Input::Probes(Observation::Files(files)));
         assert_eq!(script.grant_one(), Some("rule"));

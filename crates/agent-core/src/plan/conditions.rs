@@ -22,6 +22,9 @@ use crate::probes::room;
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 /// The longest that a changed bookmark waits.
 const LONGEST_BOOKMARK_PAUSE: Duration = Duration::from_secs(30);
+/// The pause between two writes that only bring a failure's message up to date. With the rounding of heartbeats and
+/// the write itself, it makes 30 s.
+const MESSAGE_PAUSE: Duration = Duration::from_secs(28);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConditionWrite {
@@ -104,8 +107,11 @@ impl<'a> Publication<'a> {
             let wait = pause.unwrap_or_else(|| {
                 let shown = publication.unchanged(name, verdict).filter(|_| !node.duplicates.contains(name));
                 shown.map_or(Duration::ZERO, |shown| {
-                    let sooner = bookmark_pause(name, shown, node, agent);
-                    next_heartbeat(shown, sooner.map_or(period, |pause| pause.min(period)), now.wall)
+                    let sooner = [
+                        bookmark_pause(name, shown, node, agent),
+                        message_pause(name, shown, verdict, agent),
+                    ];
+                    next_heartbeat(shown, sooner.into_iter().flatten().fold(period, Duration::min), now.wall)
                 })
             });
             publication.open.extend(pause.is_none().then_some((name.as_str(), wait.is_zero())));
@@ -113,18 +119,13 @@ impl<'a> Publication<'a> {
                 publication.due_in = Some(publication.due_in.map_or(wait, |other| other.min(wait)));
             }
         }
-        let removed = node.conditions.keys().filter(|name| publication.is_removed(name));
+        let removed = node.conditions.keys().filter(|name| agent.is_to_delete(node, name));
         let removed: Vec<(&str, bool)> = removed.map(|name| (name.as_str(), true)).collect();
         publication.open.extend(removed);
         if !node.annotations.agent.as_ref().is_some_and(|shown| shown.is_same_agent(&publication.record)) {
             publication.open.insert(AGENT_READY, true);
         }
         publication
-    }
-
-    /// Its probe is gone, and nobody else has taken it over.
-    fn is_removed(&self, name: &str) -> bool {
-        !self.agent.verdicts.contains_key(name) && self.agent.wrote(self.node, name)
     }
 
     fn unchanged(&self, name: &str, verdict: &Verdict) -> Option<&'a Condition> {
@@ -140,7 +141,7 @@ impl<'a> Publication<'a> {
                     && self.agent.contested.get(name).is_none_or(|until| *until <= self.now.uptime)
             }
             Some(None) => false,
-            None => self.is_removed(name),
+            None => self.agent.is_to_delete(self.node, name),
         }
     }
 
@@ -161,7 +162,7 @@ impl<'a> Publication<'a> {
         let set: BTreeMap<String, Condition> = set.collect();
         // Nothing that the probes said in the last boot may stay under this boot's record.
         let is_void = |name: &String| match node.predates(&agent.boot) {
-            true => agent.verdicts.contains_key(name) || self.is_removed(name),
+            true => agent.verdicts.contains_key(name) || agent.is_to_delete(node, name),
             false => names.contains(&name.as_str()),
         };
         let delete = node.conditions.keys().filter(|name| !set.contains_key(*name) && is_void(name));
@@ -196,13 +197,14 @@ fn record(node: &NodeView, agent: &AgentState) -> AgentRecord {
         boot_time: this_boot.map_or(agent.boot.time, |record| record.boot_time),
         rebooted: this_boot.map_or(node.predates(&agent.boot), |record| record.rebooted),
         conditions: agent.verdicts.keys().filter(|name| *name != AGENT_READY).cloned().collect(),
+        probes: agent.probe_record.clone(),
         heartbeat_seconds: u32::try_from(agent.heartbeat.as_secs()).unwrap_or(u32::MAX),
         certificate_expiry: agent.certificate_expiry,
         ..AgentRecord::default()
     }
 }
 
-/// A probe's reason and message may vary with every run, so they wait for the heartbeat. The agent's own do not.
+/// A probe's reason and message may vary with every run, so they wait for a later write. The agent's own do not.
 fn says(shown: &Condition, name: &str, verdict: &Verdict) -> bool {
     let is_agents_own = name == AGENT_READY || verdict.reason == HELD_TOO_LONG;
     shown.status == verdict.status
@@ -237,6 +239,12 @@ fn bookmark_pause(name: &str, shown: &Condition, node: &NodeView, agent: &AgentS
     let stood = shown.transition.zip(shown.heartbeat).map(|(from, to)| between(from, to));
     Bookmark::differ(agent.bookmarks.get(name), node.bookmark(name))
         .then(|| stood.unwrap_or_default().clamp(SHORTEST_PERIOD, LONGEST_BOOKMARK_PAUSE))
+}
+
+/// People act on a failure's message, so a new one does not wait for the heartbeat either.
+fn message_pause(name: &str, shown: &Condition, verdict: &Verdict, agent: &AgentState) -> Option<Duration> {
+    let is_new = (&shown.reason, &shown.message) != (&verdict.reason, &verdict.message);
+    (is_new && verdict.status != agent.probe_record.as_ref()?.passing_status(name)).then_some(MESSAGE_PAUSE)
 }
 
 fn next_heartbeat(shown: &Condition, period: Duration, now: Timestamp) -> Duration {

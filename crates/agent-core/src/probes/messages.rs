@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use probe_config::Probe;
+use probe_config::{LoadError, Loaded, Probe};
 use rules::Verdict;
 
 use super::{Outcome, Problem};
@@ -27,8 +27,8 @@ pub enum Command {
 
 #[derive(Debug)]
 pub enum Observation {
-    /// The probe files as they are now, or what is wrong with them.
-    Files(Result<Vec<Arc<Probe>>, String>),
+    /// The probe files as they are now.
+    Files(Loaded),
     /// One answer for each of the probe's checks in turn, its log left out.
     Ran(ProbeId, Vec<Answer>),
     /// Something that its last run looked at has changed.
@@ -70,8 +70,11 @@ pub enum ProbeReport {
     Removed {
         name: String,
     },
-    /// The files have been loaded again: how many probes they have, or why the last good ones stay in use.
-    Reloaded(Result<usize, String>),
+    /// The files have been loaded again, or are broken from the start.
+    Loaded {
+        probes: usize,
+        faults: Vec<LoadError>,
+    },
     Ran {
         name: String,
         outcome: Outcome,

@@ -23,6 +23,7 @@ mod schedule;
 mod selection;
 mod thresholds;
 mod totals;
+mod update;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -32,7 +33,7 @@ use std::{
 
 use probe_config::Probe;
 use rules::{
-    AgentState, Boot, NodeView, Verdicts,
+    AgentState, Boot, NodeView, Verdict, Verdicts,
     bookmark::{Bookmark, Bookmarks},
 };
 
@@ -42,14 +43,19 @@ pub use self::{
     outcome::{MAX_MESSAGE_BYTES, Outcome, Problem, result_name, verdict},
     reader_health::BLIND_AFTER,
     totals::Problems,
+    update::Update,
 };
 
 #[derive(Default)]
 pub struct Probes {
     boot: Boot,
-    /// The last good set. `None` until the files have been read.
+    /// `None` until the files have been read.
     files: Option<Vec<Arc<Probe>>>,
     config_error: Option<String>,
+    /// A file is broken, and nothing is known of its probes.
+    lacks_probes: bool,
+    /// What an earlier agent wrote in this boot, and may be one of those probes' conditions.
+    left_alone: BTreeSet<String>,
     /// As last seen. It is kept while the Node is deleted.
     node: Option<Arc<NodeView>>,
     running: BTreeMap<ProbeId, Running>,
@@ -102,7 +108,7 @@ impl Probes {
         self.deadlines.first().map(|(at, _)| *at)
     }
 
-    /// Why the files on disk are not the probes in use.
+    /// What is wrong with the first broken file, and how many more there are.
     pub fn config_error(&self) -> Option<&str> {
         self.config_error.as_deref()
     }
@@ -117,7 +123,7 @@ impl Probes {
         self.with_each(now, |running, _| running.thaw(frozen, now));
     }
 
-    /// Brings `state` up to date. Returns whether that may change what the agent does, which a new message does not.
+    /// Brings `state` up to date. Returns whether that may change what the agent does, which most new messages do not.
     pub(crate) fn publish(&mut self, state: &mut AgentState, now: Duration) -> bool {
         let mut is_news = std::mem::take(&mut self.is_set_changed);
         if is_news {
@@ -128,7 +134,8 @@ impl Probes {
                 Some((key.clone(), room::shrink(key, it.clone(), self.share)?))
             };
             state.bookmarks = self.set_aside.iter().filter_map(shrunk).collect();
-            state.stale_verdicts.clear();
+            state.left_alone.clone_from(&self.left_alone);
+            state.stale_verdicts.clone_from(&self.left_alone);
             self.touched.extend(self.running.keys());
         }
         let touched = std::mem::take(&mut self.touched);
@@ -137,8 +144,15 @@ impl Probes {
         {
             let (name, verdict) = (&running.name, running.verdict());
             let status = verdict.as_ref().map(|verdict| verdict.status);
-            is_news |=
-                state.verdicts.insert(name.clone(), verdict).flatten().map(|last| last.status) != status;
+            // Once the Node is behind, a write is planned, and will take whichever message is the latest then.
+            let shown = self.node.as_ref().and_then(|node| node.conditions.get(name));
+            let is_shown = |it: &Verdict| {
+                shown.is_some_and(|shown| (&shown.reason, &shown.message) == (&it.reason, &it.message))
+            };
+            let is_behind = !running.thresholds.is_passing() && !verdict.as_ref().is_some_and(is_shown);
+            let last = state.verdicts.insert(name.clone(), verdict).flatten();
+            is_news |= last.as_ref().map(|last| last.status) != status
+                || (is_behind && last.as_ref().is_some_and(is_shown));
             is_news |= match running.is_stale() {
                 true => state.stale_verdicts.insert(name.clone()),
                 false => state.stale_verdicts.remove(name),

@@ -19,8 +19,8 @@ fn size(value: &impl Serialize) -> usize {
 
 /// The bytes that each of `bookmarks` may have, beside the names of these conditions.
 pub fn share<'a>(conditions: impl Iterator<Item = &'a String>, bookmarks: usize) -> usize {
-    // A name is in the list of conditions, and again with the hash of what was written.
-    let names: usize = conditions.map(|name| 2 * name.len() + 17).sum();
+    // A name is in the list of conditions, and again with the hash of what was written. Its probe has two revisions.
+    let names: usize = conditions.map(|name| 2 * name.len() + 17 + 22).sum();
     RECORD_BYTES.saturating_sub(names + 1024) / bookmarks.max(1)
 }
 

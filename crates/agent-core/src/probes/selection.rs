@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use probe_config::{Probe, for_node};
+use probe_config::{Loaded, Probe, for_node};
 use rules::{
-    NodeView,
+    HELD_TOO_LONG, NodeView, PROBE_PASSED,
     bookmark::{Acknowledgement, Bookmark, FileMark},
 };
 
@@ -46,17 +46,17 @@ impl Probes {
         }
     }
 
-    pub(super) fn take_files(&mut self, loaded: Result<Vec<Arc<Probe>>, String>, now: Duration) {
-        if self.files.is_some() {
-            self.out
-                .reports
-                .push_back(ProbeReport::Reloaded(loaded.as_ref().map(Vec::len).map_err(Clone::clone)));
+    pub(super) fn take_files(&mut self, Loaded { probes, faults, lacks_probes }: Loaded, now: Duration) {
+        self.config_error = faults.split_first().map(|(first, others)| match others.len() {
+            0 => first.to_string(),
+            more => format!("{first} (and {more} more)"),
+        });
+        if self.files.is_some() || !faults.is_empty() {
+            self.out.reports.push_back(ProbeReport::Loaded { probes: probes.len(), faults });
         }
-        (self.config_error, self.is_set_changed) = (loaded.as_ref().err().cloned(), true);
-        if let Ok(files) = loaded {
-            self.files = Some(files);
-            self.select(now);
-        }
+        self.left_alone.retain(|_| lacks_probes);
+        (self.files, self.lacks_probes, self.is_set_changed) = (Some(probes), lacks_probes, true);
+        self.select(now);
     }
 
     /// Probes start before the Node has been read. Those for which it has something on record start again from that.
@@ -70,6 +70,13 @@ impl Probes {
                 failure.message.clone_from(&shown.message);
             }
             self.set_aside.insert(aside(condition, bookmark.source), bookmark);
+        }
+        if self.lacks_probes && !node.predates(&self.boot) {
+            let was_probed = node.conditions.iter().filter(|(name, shown)| match &node.annotations.agent {
+                Some(record) => record.written.contains_key(*name) && shown.reason != HELD_TOO_LONG,
+                None => shown.reason == PROBE_PASSED,
+            });
+            self.left_alone = was_probed.map(|(name, _)| name.clone()).collect();
         }
         let has_past = |Running { name, sources, record, .. }: &Running| {
             sources.iter().any(|source| self.set_aside.contains_key(&aside(name, *source)))
@@ -112,7 +119,8 @@ impl Probes {
             self.put_aside(id, now);
             self.out.reports.push_back(ProbeReport::Removed { name });
         }
-        if !self.set_aside.is_empty() {
+        self.running.values().for_each(|running| _ = self.left_alone.remove(&running.name));
+        if !self.set_aside.is_empty() && !self.lacks_probes {
             let keys =
                 files.iter().flat_map(|probe| sources(probe).into_iter().map(|it| aside(&probe.name, it)));
             let wanted = BTreeSet::from_iter(keys);

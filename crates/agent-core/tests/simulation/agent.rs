@@ -31,7 +31,7 @@ pub struct Agent {
     pub mode: Mode,
     pub starts: u32,
     pub is_uninstalled: bool,
-    /// Its next start finds a broken probe file.
+    /// Its next start finds a port that is taken.
     pub is_broken: bool,
     pub requests: u32,
     pub running: Option<Running>,
@@ -164,7 +164,7 @@ impl World {
             settle: SETTLE,
             rule_spread: Duration::from_secs(2),
             observe: false,
-            start_error: is_broken.then(|| "a broken probe file".into()),
+            start_error: is_broken.then(|| "a port that is taken".into()),
             seed: self.rng.u64(..),
         };
         agent.running = Some(Running {

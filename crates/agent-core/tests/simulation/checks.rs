@@ -40,7 +40,7 @@ impl World {
         running.told.verdicts =
             names.iter().map(|name| (*name, known.get(name).copied().flatten())).collect();
         let probes = names.into_iter().map(probe_of).collect();
-        self.deliver(process, Input::Probes(Observation::Files(Ok(probes))));
+        self.deliver(process, Input::Probes(Observation::Files(probes)));
     }
 
     pub fn run_checks(&mut self, process: Process, now: Moment) {

@@ -16,6 +16,9 @@ pub const CONFIG_INVALID: &str = "ConfigInvalid";
 /// The reason of [`AGENT_READY`] while the API server refuses one of the agent's writes.
 pub const WRITE_REFUSED: &str = "WriteRefused";
 
+/// The reason of [`AGENT_READY`] while an updated probe fails whose condition passed before.
+pub const UPDATE_FAILING: &str = "UpdateFailing";
+
 /// The reason of a condition whose probe passes.
 pub const PROBE_PASSED: &str = "ProbePassed";
 

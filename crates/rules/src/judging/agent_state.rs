@@ -24,6 +24,7 @@ use crate::{
         agent_record::{Boot, Mode, Reports},
         bookmark::Bookmarks,
         node::NodeView,
+        probe_record::ProbeRecord,
         slots::Slot,
     },
 };
@@ -83,6 +84,9 @@ pub struct AgentState {
     pub verdicts: Verdicts,
     /// Probed conditions that may have been cured since their verdict, as while the agent was frozen.
     pub stale_verdicts: BTreeSet<String>,
+    /// Conditions from this boot whose probes may be in a broken file. They stay, and count as another writer's would.
+    pub left_alone: BTreeSet<String>,
+    pub probe_record: Option<ProbeRecord>,
     /// They go onto the Node with every write of conditions.
     pub bookmarks: Bookmarks,
     /// Conditions that another writer keeps overwriting, and when to write each again.
@@ -203,6 +207,11 @@ impl AgentState {
                 is_a_probes_pass || is_among(&self.written)
             }
         }
+    }
+
+    /// Whether its probe is gone, and nobody else has taken the condition `name` over.
+    pub fn is_to_delete(&self, node: &NodeView, name: &str) -> bool {
+        !self.verdicts.contains_key(name) && !self.left_alone.contains(name) && self.wrote(node, name)
     }
 
     pub fn written_of(&self, node: &NodeView, agent_heartbeat: Option<Timestamp>) -> Reports {

@@ -144,7 +144,7 @@ fn probed<'a>(
         Some(Some(verdict)) => Some(Finding::reported(requirement, verdict.status, &verdict.message)),
         Some(None) if node.predates(&agent.boot) => Some(about_to_be_deleted(Evidence::LastBoot)),
         Some(None) => Some(awaited),
-        None => agent.wrote(node, name).then(|| about_to_be_deleted(Evidence::Missing)),
+        None => agent.is_to_delete(node, name).then(|| about_to_be_deleted(Evidence::Missing)),
     }
 }
 

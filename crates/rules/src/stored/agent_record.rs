@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::bookmark::Bookmarks;
+use super::{bookmark::Bookmarks, probe_record::ProbeRecord};
 use crate::names::PREFIX;
 
 pub(super) const AGENT: &str = "agent";
@@ -66,6 +66,9 @@ pub struct AgentRecord {
     /// The conditions that it probes, and so deletes when a probe is removed.
     #[serde(default)]
     pub conditions: BTreeSet<String>,
+    /// `None` if the agent could not start, or is of a release before 0.3.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probes: Option<ProbeRecord>,
     /// The nominal heartbeat period, by which a reader tells a silent agent.
     pub heartbeat_seconds: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -94,6 +97,8 @@ impl AgentRecord {
     pub fn is_same_agent(&self, other: &Self) -> bool {
         let fields =
             |it: &Self| (it.mode, it.boot_time, it.rebooted, it.heartbeat_seconds, it.certificate_expiry);
-        fields(self) == fields(other) && self.boot_id == other.boot_id && self.conditions == other.conditions
+        fields(self) == fields(other)
+            && (&self.boot_id, &self.conditions, &self.probes)
+                == (&other.boot_id, &other.conditions, &other.probes)
     }
 }

@@ -17,6 +17,7 @@ use super::{
 pub use super::{
     agent_record::{AgentRecord, Reports},
     ledger::{Changes, Completed, Held, Ledger, Pending, Stuck},
+    probe_record::ProbeRecord,
 };
 use crate::{
     api::condition::is_free_condition,

@@ -87,6 +87,12 @@ pub fn agents(
                 "`kubectl readiness explain NODE` names the line to mend",
             )
         }),
+        names(nodes, |node| !is_dead(node) && describe::failing_update(node).is_some()).map(|nodes| {
+            Finding::failed(
+                format!("an update of the probes has made them fail on {nodes}"),
+                "`kubectl readiness conditions` compares the revisions; roll back, or mend those nodes",
+            )
+        }),
         names(nodes, |node| !is_dead(node) && describe::refusal(node).is_some()).map(|nodes| {
             Finding::failed(
                 format!("the API server keeps refusing a write of the agent on {nodes}"),

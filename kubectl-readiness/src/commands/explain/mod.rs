@@ -1,6 +1,7 @@
 //! `explain`: one node, and everything that keeps pods off it.
 
 mod daemon_sets;
+mod failures;
 mod rule;
 
 use std::time::Duration;
@@ -19,7 +20,7 @@ use rules::{
 };
 use serde::Serialize;
 
-use self::{daemon_sets::KeptOff, rule::RuleView};
+use self::{daemon_sets::KeptOff, failures::Failure, rule::RuleView};
 use super::Answer;
 use crate::{
     agents::{Agents, Health},
@@ -44,6 +45,8 @@ struct Explanation {
     node: String,
     /// It has a readiness taint, whether or not a rule owns that.
     held: bool,
+    /// Why a probe file cannot be loaded, or the agent cannot start.
+    config_error: Option<String>,
     agent: Agent,
     /// All of `overrides` as one.
     r#override: Option<Override>,
@@ -51,6 +54,8 @@ struct Explanation {
     /// The rules that select it, those that hold it first.
     rules: Vec<RuleView>,
     other_rules: Vec<String>,
+    /// The probed conditions that do not pass, and that none of `rules` names.
+    other_failures: Vec<Failure>,
     unclaimed_taints: Vec<String>,
     warnings: Vec<String>,
     /// What else keeps pods away.
@@ -115,6 +120,7 @@ impl Explanation {
         Self {
             node: clean(&node.name),
             held: node.readiness_taints().next().is_some(),
+            config_error: describe::config_error(node),
             agent: Agent::of(node, health),
             r#override: in_force.map(|order| Override {
                 rules: order.rules.iter().map(clean).collect(),
@@ -124,6 +130,7 @@ impl Explanation {
             overrides: OverrideView::all(node, now),
             rules: statuses.iter().map(|status| RuleView::of(node, status, now)).collect(),
             other_rules: others.map(|rule| clean(&rule.name)).collect(),
+            other_failures: failures::unnamed(node, &statuses),
             unclaimed_taints: unclaimed_taints(node, rules).map(describe::spell).collect(),
             warnings: warnings(node, rules, now).into_iter().map(clean).collect(),
             also: other_obstacles(node),
@@ -136,7 +143,8 @@ impl Explanation {
 fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
     let mut warnings = Vec::new();
     warnings.extend(
-        describe::config_error(node).map(|error| format!("The agent's probe files are broken: {error}")),
+        describe::failing_update(node)
+            .map(|what| format!("The agent is not ready, which stops a rollout: {what}")),
     );
     warnings.extend(describe::refusal(node).map(|refusal| format!("A write is refused: {refusal}")));
     warnings.extend(
@@ -232,6 +240,7 @@ impl EarlierHold {
 impl Report for Explanation {
     fn write(&self, page: &mut Page) {
         let node = &self.node;
+        self.config_error.iter().for_each(|error| page.line(paint(BAD, error)));
         let holders = self.rules.iter().filter(|rule| rule.hold_state == "held");
         let holders: Vec<&str> = holders.map(|rule| rule.name.as_str()).collect();
         page.line(match (self.held, holders.is_empty()) {
@@ -251,6 +260,11 @@ impl Report for Explanation {
         if !self.other_rules.is_empty() && (page.wide || self.rules.is_empty()) {
             page.paragraph(format!("Rules that do not select it: {}", page.names(&self.other_rules)));
         }
+        page.section(
+            "Probes that do not pass, and that no rule names",
+            &["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"],
+            self.other_failures.iter().map(Failure::row),
+        );
         for taint in &self.unclaimed_taints {
             page.paragraph(paint(
                 DOUBTFUL,

@@ -122,7 +122,7 @@ impl World {
     }
 
     pub fn load(&mut self) {
-        self.tell(Input::Probes(Observation::Files(Ok(self.settings.files().probes.clone()))));
+        self.tell(Input::Probes(Observation::Files(self.settings.files().probes.iter().cloned().collect())));
     }
 
     pub fn edit_node(&mut self, edit: impl FnOnce(&mut NodeView)) {
