@@ -49,10 +49,20 @@ fn other_spellings_mean_the_same() {
          \t\t{\"condition\":\"b\",\"disk\":{\"path\":\"\\/\",\"minFree\":1.024e3},\"interval\":90,\"failureThreshold\":2.0}\n\t]\n}"
             .into(),
     ];
-    let plain = parse(PLAIN).unwrap();
+    let read = |text: &str| {
+        let probes = parse(text).unwrap_or_else(|error| panic!("{error} in {text}"));
+        probes.into_iter().map(|probe| (probe.revision, Probe { revision: 0, ..probe })).unzip()
+    };
+    let (plain_revisions, plain): (Vec<_>, Vec<_>) = read(PLAIN);
     assert_eq!(plain.len(), 2);
-    for text in spellings {
-        assert!(parse(&text).unwrap_or_else(|error| panic!("{error} in {text}")) == plain, "{text}");
+    for (index, text) in spellings.iter().enumerate() {
+        let (revisions, probes) = read(text);
+        assert!(probes == plain, "{text}");
+        assert_eq!(
+            revisions == plain_revisions,
+            index < 4,
+            "only the layout is no part of a revision: {text}"
+        );
     }
     for empty in ["", "\n", "\u{feff}", "# later\n", "---\n", "{}", "probes: []", "probes:"] {
         assert_eq!(parse(empty).unwrap_or_else(|error| panic!("{error} in {empty:?}")).len(), 0);

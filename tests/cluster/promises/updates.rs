@@ -103,6 +103,39 @@ async fn an_updated_agent_waits_for_the_changed_probes_verdicts_and_is_ready_on_
 }
 
 #[tokio::test]
+async fn an_update_that_takes_away_a_pass_that_a_rule_needs_is_not_ready_and_a_change_of_labels_is() {
+    let scene = Scene::new().await;
+    scene.signal(true);
+    scene.add_rule(json!({})).await;
+    scene.set_label(&scene.name, "pool", Some("gpu")).await;
+    let mut good = probe(&scene, CONDITION, "signal");
+    good["nodeSelector"] = json!({"matchLabels": {"pool": "gpu"}});
+    let mut agent =
+        scene.launch().daemonset().probes(file(&[&good, &probe(&scene, OTHER, "signal")])).start().await;
+    scene.wait_condition(&scene.name, OTHER, "True").await;
+    scene.wait_condition(&scene.name, CONDITION, "True").await;
+    let is_gone = async |name: &str| {
+        scene.wait_node(&scene.name, "it to go", |node| node.condition(name).is_none()).await
+    };
+
+    let mut elsewhere = good.clone();
+    elsewhere["nodeSelector"]["matchLabels"]["pool"] = "gpus".into();
+    for bad in [&probe(&scene, "example.com/Raedy", "signal"), &elsewhere] {
+        replace(&mut agent, &[bad]);
+        is_gone(CONDITION).await;
+        is_not_ready(&agent, &format!("updated probes no longer pass: {CONDITION}")).await;
+    }
+    replace(&mut agent, &[&good]);
+    scene.released().await;
+    agent.ready().await;
+
+    scene.set_label(&scene.name, "pool", None).await;
+    is_gone(CONDITION).await;
+    scene.settle().await;
+    assert_eq!(agent.get("/readyz").await.0, 200);
+}
+
+#[tokio::test]
 async fn a_broken_file_fails_alone_and_its_condition_stands_until_a_reboot() {
     let scene = Scene::new().await;
     scene.signal(true);

@@ -71,7 +71,7 @@ impl Core {
                 .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
             state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
         }
-        if let Some((update, record)) = node.and_then(|node| self.probes.judge_update(node, state)) {
+        if let Some((update, record)) = node.and_then(|node| self.probes.judge_update(node, rules, state)) {
             (self.update, state.probe_record) = (update, Some(record));
         }
         let own =
