@@ -54,5 +54,6 @@ fi
 %config(noreplace) /etc/default/%{name}
 %dir /etc/node-readiness
 %dir /etc/node-readiness/probes.d
+%dir /etc/node-readiness/secrets
 %doc /usr/share/doc/%{name}
 %license /usr/share/licenses/%{name}

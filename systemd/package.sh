@@ -63,6 +63,7 @@ install_files() {
   install -D -m 644 "$here/kubelet.conf" "$1/usr/lib/systemd/system/kubelet.service.d/10-node-readiness.conf"
   install -D -m 644 "$here/environment" "$1/etc/default/$name"
   install -d "$1/etc/node-readiness/probes.d"
+  install -d -m 700 "$1/etc/node-readiness/secrets"
   install -D -m 644 -t "$1/usr/share/doc/$name" "$repo"/docs/*
   install -D -m 644 -t "$1/usr/share/doc/$name/examples" "$here/probes.yaml"
 }

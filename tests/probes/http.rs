@@ -1,7 +1,11 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use harness::Port;
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 
+use crate::rig::Rig;
 use crate::support::{Folder, Web, agent, check, check_in, check_with};
 
 /// Makes probes of paths on a new server, with more `http` fields.
@@ -157,4 +161,79 @@ async fn redirects_are_followed_on_request_and_only_on_the_same_host() {
     other_host.fails("UnexpectedStatus", "another host");
     endless.fails("TooManyRedirects", "more than 10");
     assert_eq!(other.requests().len(), 1);
+}
+
+fn bearer(file: &str) -> Value {
+    json!({"secretHeaders": {"Authorization": {"file": file, "prefix": "Bearer "}}})
+}
+
+#[tokio::test]
+async fn a_secret_reaches_the_server_or_the_command_and_no_message() {
+    let (web, secrets) = (Web::default(), Folder::new());
+    let get = server(&web).await;
+    secrets.write("token", "\u{feff}s3cret\r\n");
+    let mut redirected = get("/302?/echo?s3cret", bearer("token"));
+    redirected["http"]["followRedirects"] = json!(true);
+    let script = r#"echo "$TOKEN"; echo "$TOKEN" >&2; [ "$TOKEN" != s3cret ]"#;
+    let exec = json!({"exec": {"command": ["sh", "-c", script], "secretEnv": {"TOKEN": {"file": "token"}}}});
+    let command = agent().args(["check", "--secrets"]).arg(secrets.path());
+    let [echoed, redirected, printed] =
+        check_with(command, [get("/echo", bearer("token")), redirected, exec]).await;
+    assert!(echoed.message.ends_with("/echo answered 500 Internal Server Error"), "{echoed:?}");
+    assert!(redirected.message.ends_with("/302 answered 500 Internal Server Error"), "{redirected:?}");
+    assert_eq!(printed.message, "sh exited with 1");
+    assert_eq!(web.requests().concat().matches("authorization: Bearer s3cret\r\n").count(), 3);
+}
+
+#[tokio::test]
+async fn only_a_file_in_the_folder_of_secrets_is_ever_sent() {
+    let (web, root) = (Web::default(), Folder::new());
+    let get = server(&web).await;
+    let outside = root.write("secrets-of-others/key", "s3cret");
+    root.write("secrets/empty", "\n");
+    root.write("secrets/lines", "s3cret\nX-More: 1");
+    root.write("secrets/large", "s3cret".repeat(11_000));
+    symlink(&outside, root.at("secrets/absolute")).unwrap();
+    symlink("../secrets-of-others", root.at("secrets/..data")).unwrap();
+    symlink("..data/key", root.at("secrets/relative")).unwrap();
+    let cases = [
+        ("absolute", "leads out of its folder"),
+        ("relative", "leads out of its folder"),
+        ("missing", "secrets/missing: no such file"),
+        ("empty", "it is empty"),
+        ("lines", "one line"),
+        ("large", "limit of 64Ki"),
+    ];
+    let command = || agent().args(["check", "--secrets"]).arg(root.at("secrets"));
+    let rows = check_with(command(), cases.map(|(file, _)| get("/200", bearer(file)))).await;
+    for (row, (_, why)) in rows.iter().zip(cases) {
+        row.cannot_tell("NoSecret", why);
+        assert!(!row.message.contains("s3cret"), "{row:?}");
+    }
+    for path in ["../secrets-of-others/key", outside.to_str().unwrap(), "..", "..data", "Bearer s3cret"] {
+        let refused = command().arg("--probes").arg(root.probes([get("/200", bearer(path))])).await.err();
+        assert!(refused.contains("with no folder in front") && !refused.contains("s3cret"), "{refused}");
+    }
+    assert_eq!(web.requests(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_secret_is_followed_as_kubelet_fills_and_rotates_its_volume() {
+    let web = Web::default();
+    let mut probe = server(&web).await("/200", bearer("token"));
+    (probe["condition"], probe["interval"]) = (json!("a"), json!("100ms"));
+    let mut rig = Rig::with(&[probe]);
+    rig.reaches("a=Unknown").await;
+    for version in ["..1", "..2"] {
+        rig.root.write(&format!("secrets/{version}/token"), format!("s3cret{version}"));
+        symlink(version, rig.root.at("secrets/..data_tmp")).unwrap();
+        fs::rename(rig.root.at("secrets/..data_tmp"), rig.root.at("secrets/..data")).unwrap();
+        match version {
+            "..1" => symlink("..data/token", rig.root.at("secrets/token")).unwrap(),
+            _ => fs::remove_dir_all(rig.root.at("secrets/..1")).unwrap(),
+        }
+        let sent = format!("Bearer s3cret{version}");
+        rig.until(|_| web.requests().concat(), |requests| requests.contains(&sent)).await;
+        rig.reaches("a=True").await;
+    }
 }

@@ -5,7 +5,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 use clap::builder::BoolishValueParser;
 use rules::{Mode, duration};
 
-use crate::probes::DEFAULT_FOLDER;
+use crate::probes::{DEFAULT_FOLDER, DEFAULT_SECRETS};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -19,6 +19,9 @@ pub struct Args {
     /// A folder of probe files, or one file; may be repeated
     #[arg(long, env = "NODE_READINESS_PROBES", value_name = "DIR", default_value = DEFAULT_FOLDER)]
     pub probes: Vec<PathBuf>,
+    /// The folder of the files that `secretHeaders` and `secretEnv` name
+    #[arg(long, env = "NODE_READINESS_SECRETS", value_name = "DIR", default_value = DEFAULT_SECRETS)]
+    pub secrets: PathBuf,
     /// host or daemonset. On a node that has both, the host agent enforces
     #[arg(long, env = "NODE_READINESS_MODE", default_value = "host")]
     pub mode: Mode,

@@ -1,29 +1,45 @@
 //! The TLS fields that `http` and `grpc` have in common.
 
-use crate::values::{HostPath, Name};
+use serde::Deserialize;
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Tls {
-    pub ca_file: Option<HostPath>,
-    pub server_name: Option<Name>,
-    pub insecure_skip_verify: bool,
-    pub cert_file: Option<HostPath>,
-    pub key_file: Option<HostPath>,
-}
+/// Declares a struct with the TLS fields after its own. `flatten` would let unknown fields through.
+macro_rules! with_tls_fields {
+    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        pub struct $name {
+            $($fields)*
+            /// A PEM file of the authorities to trust; the host's own if omitted.
+            pub ca_file: Option<crate::values::HostPath>,
+            /// The name that the certificate must be for; the server's host if omitted.
+            pub server_name: Option<crate::values::Name>,
+            /// Accept any certificate.
+            #[serde(default)]
+            pub insecure_skip_verify: bool,
+            /// A PEM file with the client's certificate.
+            pub cert_file: Option<crate::values::HostPath>,
+            /// A PEM file with its key.
+            pub key_file: Option<crate::values::HostPath>,
+        }
 
-/// Gathers them from a kind. They cannot be flattened into it, or serde would let unknown fields through.
-macro_rules! tls_of {
-    ($kind:expr) => {
-        $crate::tls::Tls {
-            ca_file: $kind.ca_file.clone(),
-            server_name: $kind.server_name.clone(),
-            insecure_skip_verify: $kind.insecure_skip_verify,
-            cert_file: $kind.cert_file.clone(),
-            key_file: $kind.key_file.clone(),
+        impl From<&$name> for crate::tls::Tls {
+            fn from(kind: &$name) -> Self {
+                Self {
+                    ca_file: kind.ca_file.clone(),
+                    server_name: kind.server_name.clone(),
+                    insecure_skip_verify: kind.insecure_skip_verify,
+                    cert_file: kind.cert_file.clone(),
+                    key_file: kind.key_file.clone(),
+                }
+            }
         }
     };
 }
-pub(crate) use tls_of;
+pub(crate) use with_tls_fields;
+
+with_tls_fields! {
+    #[derive(Clone, Default, PartialEq, Deserialize)]
+    pub struct Tls {}
+}
 
 impl Tls {
     pub(crate) fn validate(&self) -> Result<(), String> {

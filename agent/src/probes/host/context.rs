@@ -2,26 +2,29 @@
 
 use std::sync::Arc;
 
+use probe_config::secret::Secret;
 use tokio::sync::Notify;
 
 use super::children::{Children, Exit};
 use super::notifier::{Notifier, Subscription};
 use super::root::Host;
+use super::secrets::Secrets;
 use super::worker::Worker;
 use crate::probes::outcome::{Outcome, Problem};
 
 /// What all probes of a process use.
 pub struct Shared {
     pub host: Host,
+    secrets: Secrets,
     pub notifier: Arc<Notifier>,
     pub children: Arc<Children>,
     pub node_name: String,
 }
 
 impl Shared {
-    pub fn new(host: Host, node_name: String) -> Arc<Self> {
+    pub fn new(host: Host, secrets: Secrets, node_name: String) -> Arc<Self> {
         let notifier = Notifier::start().into();
-        Arc::new(Self { host, notifier, children: Arc::default(), node_name })
+        Arc::new(Self { host, secrets, notifier, children: Arc::default(), node_name })
     }
 }
 
@@ -50,6 +53,11 @@ impl Context {
     ) -> Outcome {
         let fields = fields.clone();
         self.on_host(move |host| check(&fields, host)).await
+    }
+
+    pub async fn secret(&mut self, secret: &Secret) -> Result<String, Problem> {
+        let (secrets, secret) = (self.shared.secrets.clone(), secret.clone());
+        self.worker.run(move || secrets.value(&secret)).await
     }
 
     /// Looks at the host, off the runtime's thread.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use daemon::basic_credentials;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, LOCATION, USER_AGENT};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
@@ -41,9 +41,11 @@ enum Answer {
 }
 
 async fn run(http: &Http, cx: &mut Context) -> Outcome {
-    let mut current = Cow::Borrowed(http);
+    let (mut current, secrets) = (Cow::Borrowed(http), secret_headers(http, cx).await?);
     for _ in 0..=MAX_REDIRECTS {
-        match ask(&current, cx).await? {
+        // A server may echo a secret in the place that it redirects to.
+        let named = if may_hold_a_secret(http) { http } else { &current };
+        match ask(&current, named, &secrets, cx).await? {
             Answer::Final(outcome) => return outcome,
             Answer::Redirect(url) => current.to_mut().url = *url,
         }
@@ -51,18 +53,37 @@ async fn run(http: &Http, cx: &mut Context) -> Outcome {
     Err(Problem::fail("TooManyRedirects", format!("{http} redirects more than {MAX_REDIRECTS} times")))
 }
 
-async fn ask(http: &Http, cx: &mut Context) -> Result<Answer, Problem> {
+async fn secret_headers(http: &Http, cx: &mut Context) -> Result<HeaderMap, Problem> {
+    let mut headers = HeaderMap::new();
+    for (name, secret) in &http.secret_headers {
+        let header = HeaderName::try_from(name).ok().zip(cx.secret(secret).await?.try_into().ok());
+        header.and_then(|(name, value)| headers.try_insert(name, value).ok()).ok_or_else(|| {
+            let file = secret.file.as_str();
+            Problem::unknown("NoSecret", format!("{name} cannot be sent: {file} must have one line of text"))
+        })?;
+    }
+    Ok(headers)
+}
+
+fn may_hold_a_secret(http: &Http) -> bool {
+    let has_headers = !(http.headers.0.is_empty() && http.secret_headers.is_empty());
+    has_headers || http.url.credentials.is_some() || http.url.target.query().is_some()
+}
+
+/// Messages speak of `named`, which differs from `http` in its URL at most.
+async fn ask(http: &Http, named: &Http, secrets: &HeaderMap, cx: &mut Context) -> Result<Answer, Problem> {
     let stream = TokioIo::new(connect(http, cx).await?);
-    let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| broken(http, &error))?;
+    let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| broken(named, &error))?;
     let exchange = async {
-        let response = sender.send_request(request(http)).await.map_err(|error| broken(http, &error))?;
+        let response =
+            sender.send_request(request(http, secrets)).await.map_err(|error| broken(named, &error))?;
         let follows = http.follow_redirects && matches!(response.status().as_u16(), 301..=303 | 307 | 308);
         let Some(location) = response.headers().get(LOCATION).filter(|_| follows) else {
-            return Ok(Answer::Final(judge(http, cx, response).await));
+            return Ok(Answer::Final(judge(named, cx, response).await));
         };
         match location.to_str().ok().and_then(|location| http.url.redirected(location)) {
             Some(url) => Ok(Answer::Redirect(url.into())),
-            None => Ok(Answer::Final(judge(http, cx, response).await.map_err(|problem| Problem {
+            None => Ok(Answer::Final(judge(named, cx, response).await.map_err(|problem| Problem {
                 message: format!(
                     "{} (a redirect to another host, or out of HTTPS, is not followed)",
                     problem.message
@@ -86,7 +107,7 @@ async fn connect(http: &Http, cx: &mut Context) -> Result<Box<dyn Stream>, Probl
     }
 }
 
-fn request(http: &Http) -> Request<Full<Bytes>> {
+fn request(http: &Http, secrets: &HeaderMap) -> Request<Full<Bytes>> {
     let mut request = Request::new(Full::default());
     *request.uri_mut() = http.url.target.clone().into();
     let headers = request.headers_mut();
@@ -98,6 +119,7 @@ fn request(http: &Http) -> Request<Full<Bytes>> {
     let credentials = http.url.credentials.as_deref().and_then(|user| basic_credentials(user).ok());
     headers.extend(credentials.map(|credentials| (AUTHORIZATION, credentials)));
     headers.extend(http.headers.0.clone());
+    headers.extend(secrets.clone());
     request
 }
 
@@ -119,7 +141,7 @@ async fn judge(http: &Http, cx: &mut Context, response: Response<Incoming>) -> O
 /// The start of a body often says what is wrong. But a server may echo the request, so nothing is quoted
 /// if that held anything that could be secret.
 async fn quote(http: &Http, mut body: Incoming) -> Option<String> {
-    if !http.headers.0.is_empty() || http.url.credentials.is_some() || http.url.target.query().is_some() {
+    if may_hold_a_secret(http) {
         return None;
     }
     let start = tokio::time::timeout(QUOTE_TIMEOUT, body.frame()).await.ok()??.ok()?.into_data().ok()?;

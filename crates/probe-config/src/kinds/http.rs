@@ -14,44 +14,39 @@ use serde_json::Value;
 use super::Validate;
 use crate::address::{Address, Port, Socket};
 use crate::expected::Expected;
-use crate::tls::{Tls, tls_of};
-use crate::values::{HostPath, Name, scalar};
+use crate::secret::Secret;
+use crate::tls::{Tls, with_tls_fields};
+use crate::values::scalar;
 
-/// Passes when a GET is answered as expected. It uses no proxy.
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Http {
-    /// An http or https URL. A user and password in it are sent as basic authentication.
-    pub url: Url,
-    /// Connect to this Unix socket instead of the URL's host.
-    pub socket: Option<Socket>,
-    /// Headers to send, by name.
-    #[serde(default)]
-    pub headers: Headers,
-    /// The status or statuses that pass, such as 200, 200-399 or 2xx; 2xx if omitted.
-    pub status: Option<Statuses>,
-    /// What the body must be like.
-    #[serde(default, deserialize_with = "Expected::given")]
-    pub body: Option<Expected>,
-    /// A PEM file of the authorities to trust; the host's own if omitted.
-    pub ca_file: Option<HostPath>,
-    /// The name that the certificate must be for; the URL's host if omitted.
-    pub server_name: Option<Name>,
-    /// Accept any certificate.
-    #[serde(default)]
-    pub insecure_skip_verify: bool,
-    /// A PEM file with the client's certificate.
-    pub cert_file: Option<HostPath>,
-    /// A PEM file with its key.
-    pub key_file: Option<HostPath>,
-    /// Follow redirects that stay on the URL's host.
-    #[serde(default)]
-    pub follow_redirects: bool,
+with_tls_fields! {
+    /// Passes when a GET is answered as expected. It uses no proxy.
+    #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub struct Http {
+        /// An http or https URL. A user and password in it are sent as basic authentication.
+        pub url: Url,
+        /// Connect to this Unix socket instead of the URL's host.
+        pub socket: Option<Socket>,
+        /// Headers to send, by name.
+        #[serde(default)]
+        pub headers: Headers,
+        /// Headers whose values are secrets, by name.
+        #[serde(default)]
+        pub secret_headers: BTreeMap<String, Secret>,
+        /// The status or statuses that pass, such as 200, 200-399 or 2xx; 2xx if omitted.
+        pub status: Option<Statuses>,
+        /// What the body must be like.
+        #[serde(default, deserialize_with = "Expected::given")]
+        pub body: Option<Expected>,
+        /// Follow redirects that stay on the URL's host.
+        #[serde(default)]
+        pub follow_redirects: bool,
+    }
 }
 
 impl Http {
     pub fn tls(&self) -> Tls {
-        tls_of!(self)
+        self.into()
     }
 }
 
@@ -63,6 +58,12 @@ impl Validate for Http {
         }
         if self.cert_file.is_some() && !self.url.secure {
             return Err("`certFile` needs an https:// URL".into());
+        }
+        for name in self.secret_headers.keys() {
+            let header: HeaderName = name.parse().map_err(|_| "a name in `secretHeaders` is not valid")?;
+            if self.headers.0.contains_key(header) {
+                return Err(format!("{name} is in both `headers` and `secretHeaders`; keep one of them"));
+            }
         }
         self.body.as_ref().map_or(Ok(()), Expected::validate)
     }
