@@ -32,6 +32,10 @@ agent:
   hostAccess: false
   # The namespaces that `pod` probes look into. Every node can then read the pod specs there.
   podProbeNamespaces: []
+  # A Secret in the release's namespace, whose keys are the files of `secretHeaders` and `secretEnv`.
+  probeSecret: ""
+  # The conditions or events whose probes only seem to hold a credential. Anyone who may view pods can read them.
+  notSecret: []
   # The groups that may read the host's logs: adm, and systemd-journal on Red Hat's. Given only if a probe reads one.
   logGroups: [4, 190]
   # Logs to the host's journal as well as to the container's log.

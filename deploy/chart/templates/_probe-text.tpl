@@ -27,3 +27,29 @@ Takes (list unquotedFields place field value). `field` is the place within its p
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/*
+Refuses a credential in the fields of one kind of check, and does not repeat it.
+
+Takes (list searches place fields). The searches are those of crates/probe-config/src/credentials.rs.
+*/}}
+{{- define "node-readiness.refuseCredentials" -}}
+{{- $place := index . 1 }}
+{{- $fields := index . 2 }}
+{{- range $search := index . 0 }}
+  {{- $value := get $fields $search.field }}
+  {{- $texts := list }}
+  {{- if kindIs "map" $value }}
+    {{- range $name, $text := $value }}{{ $texts = append $texts (printf "%s=%v" $name $text) }}{{ end }}
+  {{- else }}
+    {{- $texts = list (join " " $value) }}
+  {{- end }}
+  {{- range $texts }}
+    {{- range regexFindAll $search.pattern . -1 }}
+      {{- if not (and $search.unless (regexMatch (toString $search.unless) .)) }}
+        {{- fail (printf "%s.%s %s." $place $search.field $search.complaint) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

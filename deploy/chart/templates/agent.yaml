@@ -12,14 +12,24 @@
 {{- $readsLogs := without (default list .Values.presets) "runtime" }}
 
 {{- /* A probe that can never pass would hold every node that a rule selects. */}}
-{{- $unquoted := (.Files.Get "generated.json" | fromJson).unquotedProbeFields }}
+{{- $generated := .Files.Get "generated.json" | fromJson }}
 {{- $earlier := list }}
 {{- range $list, $probes := $lists }}
   {{- range $index, $probe := $probes }}
     {{- $place := printf "%s[%d]" $list $index }}
-    {{- include "node-readiness.requireText" (list $unquoted $place "" $probe) }}
     {{- $name := or $probe.condition $probe.event }}
-    {{- range $check := default (list $probe) $probe.all }}
+    {{- range $member, $check := default (list $probe) $probe.all }}
+      {{- range $kind, $fields := $check }}
+        {{- if kindIs "map" $fields }}
+          {{- $at := printf "%s%s.%s" $place (ternary "" (printf ".all[%d]" $member) (empty $probe.all)) $kind }}
+          {{- if not (has $name (default list $agent.notSecret)) }}
+            {{- include "node-readiness.refuseCredentials" (list $generated.credentialSearches $at $fields) }}
+          {{- end }}
+          {{- if and (or $fields.secretHeaders $fields.secretEnv) (not $agent.probeSecret) }}
+            {{- fail (printf "%s (%s) needs a secret. Set agent.probeSecret to the name of the Secret that has it." $at $name) }}
+          {{- end }}
+        {{- end }}
+      {{- end }}
       {{- $readsLogs = or $readsLogs $check.log }}
       {{- range list "exec" "cri" }}
         {{- if and (get $check .) (not $agent.hostAccess) }}
@@ -27,6 +37,8 @@
         {{- end }}
       {{- end }}
     {{- end }}
+    {{- /* This one repeats the value, so it comes after the search for credentials. */}}
+    {{- include "node-readiness.requireText" (list $generated.unquotedProbeFields $place "" $probe) }}
     {{- with $probe.pod }}
       {{- if not (has .namespace (default list $agent.podProbeNamespaces)) }}
         {{- fail (printf "%s (%s): agents may not read pods in %q. Add it to agent.podProbeNamespaces." $place $name .namespace) }}
@@ -119,6 +131,9 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: probes, mountPath: /etc/node-readiness/probes.d, readOnly: true}
+            {{- if $agent.probeSecret }}
+            - {name: secrets, mountPath: /etc/node-readiness/secrets, readOnly: true}
+            {{- end }}
             # Without propagation the agent would miss later mounts, and keep unmounted volumes busy.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: {{ default "HostToContainer" $agent.mountPropagation }}}
             {{- if $agent.journal }}
@@ -132,6 +147,11 @@ spec:
               - path: {{ . }}.yaml
                 fieldRef: {fieldPath: "metadata.annotations['readiness.k8s.io/{{ . }}']"}
               {{- end }}
+        {{- with $agent.probeSecret }}
+        # Optional, or a missing Secret would keep the agent from starting, and every new node closed.
+        - name: secrets
+          secret: {secretName: {{ quote . }}, optional: true}
+        {{- end }}
         - name: host
           hostPath: {path: /, type: Directory}
         {{- if $agent.journal }}

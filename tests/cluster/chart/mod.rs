@@ -1,5 +1,6 @@
 //! The Helm chart: what it renders, what it refuses, and what an installed copy allows.
 
+mod credentials;
 mod generated;
 mod installed;
 mod platforms;

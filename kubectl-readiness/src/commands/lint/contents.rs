@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use probe_config::{Probe, ProbeSet, unquoted};
+use probe_config::{Probe, ProbeSet, credentials, unquoted};
 use serde_json::Value;
 
 use super::{
@@ -179,7 +179,7 @@ impl Contents {
         }
         // A field that is wrong in any case need not be quoted too.
         if self.load_files(files) {
-            values.lists.iter().for_each(|(field, list)| self.require_quotes(field, list));
+            values.lists.iter().for_each(|(field, list)| self.refuse_as_the_chart(field, list, &values));
         }
     }
 
@@ -188,14 +188,18 @@ impl Contents {
         load(files).map(|set| self.probes.extend(set.into_probes())).map_err(|it| self.refuse(it)).is_ok()
     }
 
-    fn require_quotes(&mut self, field: &str, list: &Document) {
-        let allowed = unquoted::fields();
+    /// What an agent would load, but must not travel through Helm and a pod annotation.
+    fn refuse_as_the_chart(&mut self, field: &str, list: &Document, values: &Values) {
+        let (allowed, searches) = (unquoted::fields(), credentials::searches());
         for (index, probe) in list.value.as_array().into_iter().flatten().enumerate() {
-            for place in
-                unquoted::offences(probe, &allowed).into_iter().map(|place| format!("[{index}]{place}"))
-            {
-                let finding =
-                    list.error(&place, "this is text, and Helm might not keep it as typed; quote it");
+            let is_exempt =
+                ["condition", "event"].iter().any(|name| values.not_secret.contains(&probe[name]));
+            let credentials = credentials::offences(probe, if is_exempt { &[] } else { &searches });
+            let unquoted = unquoted::offences(probe, &allowed).into_iter();
+            let unquoted =
+                unquoted.map(|place| (place, "this is text, and Helm might not keep it as typed; quote it"));
+            for (place, complaint) in credentials.into_iter().chain(unquoted) {
+                let finding = list.error(&format!("[{index}]{place}"), complaint);
                 self.findings
                     .push(Finding { field: finding.field.map(|place| format!("{field}{place}")), ..finding });
             }

@@ -43,6 +43,8 @@ pub struct Values {
     /// By field: `probes`, `presets` or `probeSets.NAME`.
     pub lists: BTreeMap<String, Document>,
     pub replaced: Vec<Replaced>,
+    /// `agent.notSecret`.
+    pub not_secret: Vec<Value>,
 }
 
 pub struct Replaced {
@@ -57,6 +59,9 @@ impl Values {
     pub fn merge(&mut self, later: &Document) {
         for field in ["probes", "presets"] {
             later.part(&[field]).into_iter().for_each(|list| self.replace(field.to_owned(), list));
+        }
+        if let Some(names) = later.value.pointer("/agent/notSecret") {
+            self.not_secret = names.as_array().cloned().unwrap_or_default();
         }
         let Some(sets) = later.part(&["probeSets"]) else { return };
         match sets.value.as_object() {
