@@ -34,13 +34,13 @@ async fn the_bare_metal_example_notices_a_degraded_array_and_a_lost_link() {
     };
 
     let healthy = check().await;
-    healthy[1].passes("matches 2 paths");
-    healthy[3].passes("matches 2 paths");
+    healthy[0].passes("matches 2 paths");
+    healthy[2].passes("matches 2 paths");
     root.write(&degraded("md127"), "1\n");
     root.write(&link_state("eth0"), "down\n");
     let degraded = check().await;
-    degraded[1].fails("UnexpectedContent", "/sys/block/md127/md/degraded");
-    degraded[3].fails("UnexpectedContent", "lower_eth0");
+    degraded[0].fails("UnexpectedContent", "/sys/block/md127/md/degraded");
+    degraded[2].fails("UnexpectedContent", "lower_eth0");
 }
 
 #[test]

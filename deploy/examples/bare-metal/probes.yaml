@@ -1,11 +1,5 @@
 # yaml-language-server: $schema=../../probes.schema.json
 probes:
-  # One try, and the clock within half a second. In the DaemonSet this needs agent.hostAccess.
-  - condition: example.com/ClockInSync
-    exec: {command: [chronyc, waitsync, "1", "0.5"]}
-    interval: 1m
-    retryInterval: 5s
-
   # A degraded array is still mounted, so read each array's count of missing disks.
   - condition: example.com/RAIDHealthy
     file:

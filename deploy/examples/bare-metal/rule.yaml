@@ -1,3 +1,4 @@
+# A time server fails for every node at once, so the clock belongs in a bootstrap-only rule: see docs/host.md.
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessRule
 metadata:
@@ -7,12 +8,11 @@ spec:
   nodeSelector:
     matchLabels: {example.com/pool: metal}
   conditions:
-    - {type: example.com/ClockInSync, requiredStatus: "True"}
     - {type: example.com/RAIDHealthy, requiredStatus: "True"}
     - {type: example.com/BondUp, requiredStatus: "True"}
     - {type: example.com/BondRedundant, requiredStatus: "True"}
   enforcementMode: continuous
   recheckOnReboot: true
-  # A time server or a switch can fail many nodes at once.
+  # A switch can fail many nodes at once.
   maxHeld: 2
   taint: {key: readiness.k8s.io/bare-metal, effect: NoSchedule}
