@@ -2,6 +2,7 @@
 //!
 //! A kind implements one of the traits here. One that implements none does not compile.
 
+mod clock;
 mod cri;
 mod csi;
 mod disk;
@@ -14,12 +15,14 @@ mod hung;
 mod interface;
 mod memory;
 mod mount;
+mod nvidia;
 mod pod;
 mod process;
 mod resource;
 pub mod restarts;
 mod systemd;
 mod tcp;
+mod usage;
 
 use std::collections::BTreeMap;
 
