@@ -13,7 +13,9 @@ use futures_util::{StreamExt, stream};
 use probe_config::for_node;
 use serde::Serialize;
 
-use crate::probes::{self, DEFAULT_FOLDER, Host, LoadError, Probe, Shared, Standalone};
+use crate::probes::{
+    self, DEFAULT_FOLDER, DEFAULT_SECRETS, Host, LoadError, Probe, Secrets, Shared, Standalone,
+};
 
 /// Enough to hide a few slow probes, and few enough for the usual limit of 1,024 descriptors.
 const AT_ONCE: usize = 128;
@@ -46,6 +48,9 @@ pub(crate) struct Source {
     /// A probe file, or a folder of them; may be repeated
     #[arg(long, env = "NODE_READINESS_PROBES", value_name = "DIR|FILE", default_value = DEFAULT_FOLDER)]
     probes: Vec<PathBuf>,
+    /// The folder of the files that `secretHeaders` and `secretEnv` name
+    #[arg(long, env = "NODE_READINESS_SECRETS", value_name = "DIR", default_value = DEFAULT_SECRETS)]
+    secrets: PathBuf,
     /// Run only the probes that a node with these labels would
     #[arg(long, env = "NODE_READINESS_NODE_LABELS", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     node_labels: Vec<(String, String)>,
@@ -77,7 +82,8 @@ impl Source {
     }
 
     pub fn shared(&self) -> Arc<Shared> {
-        Shared::new(Host::new(self.host_root.clone()), crate::node_name(self.node_name.as_deref()))
+        let (host, secrets) = (Host::new(self.host_root.clone()), Secrets(self.secrets.clone()));
+        Shared::new(host, secrets, crate::node_name(self.node_name.as_deref()))
     }
 }
 

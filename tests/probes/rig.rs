@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use agent::probes::{Host, ProbeReporter, Prober, Shared, Standalone, clock};
+use agent::probes::{Host, ProbeReporter, Prober, Secrets, Shared, Standalone, clock};
 use agent_core::probes::Probes;
 use harness::PATIENCE;
 use prometheus_client::registry::Registry;
@@ -27,7 +27,8 @@ pub fn text(probes: &[Value]) -> String {
 
 impl Rig {
     pub fn start(root: Folder) -> Self {
-        let mut prober = Prober::new(Shared::new(Host::new(root.path().into()), String::new()));
+        let (host, secrets) = (Host::new(root.path().into()), Secrets(root.at("secrets")));
+        let mut prober = Prober::new(Shared::new(host, secrets, String::new()));
         let (files, mut registry) =
             (prober.follow_files(&[root.at("probes.d")]).unwrap(), Registry::default());
         Self {

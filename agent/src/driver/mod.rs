@@ -24,7 +24,7 @@ use self::{event_loop::Agent, link::Link};
 use crate::{
     PROGRAM,
     check::BAD_INPUT,
-    probes::{Host, Prober, Shared, clock},
+    probes::{Host, Prober, Secrets, Shared, clock},
     report::{Reporter, Systemd},
 };
 
@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> ExitCode {
 
 async fn start(args: &Args) -> Result<Agent, StartError> {
     let hangup = signal(SignalKind::hangup())?;
-    let mut prober = Prober::new(Shared::new(Host::new(args.host_root.clone()), args.node_name()));
+    let (host, secrets) = (Host::new(args.host_root.clone()), Secrets(args.secrets.clone()));
+    let mut prober = Prober::new(Shared::new(host, secrets, args.node_name()));
     let files = prober.follow_files(&args.probes)?;
     let systemd = Systemd::new(args.gate_timeout);
     let (config, link) = configure(args, &systemd)?;

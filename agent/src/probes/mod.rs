@@ -23,6 +23,7 @@ pub use engine::reporter::ProbeReporter;
 pub use engine::standalone::Standalone;
 pub use host::context::Shared;
 pub use host::root::Host;
+pub use host::secrets::{DEFAULT_FOLDER as DEFAULT_SECRETS, Secrets};
 pub use host::{clock, handle, launcher};
 pub use probe_config::{LoadError, Probe};
 

@@ -4,12 +4,14 @@
 //! as the agent does on a node.
 
 pub mod address;
+pub mod credentials;
 pub mod expected;
 pub mod kinds;
 pub mod matcher;
 mod parse;
 pub mod presets;
 mod probe;
+pub mod secret;
 mod set;
 pub mod threshold;
 pub mod tls;

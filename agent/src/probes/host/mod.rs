@@ -3,6 +3,7 @@
 pub mod children;
 pub mod clock;
 pub mod cluster;
+pub mod command;
 pub mod content;
 pub mod context;
 pub mod device_taints;
@@ -16,6 +17,7 @@ pub mod notifier;
 pub mod ownership;
 pub mod root;
 pub mod rpc;
+pub mod secrets;
 pub mod systemd;
 pub mod takes_writes;
 pub mod tasks;

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Validate;
+use crate::secret::Secret;
 
 /// Passes when one of the host's programs exits with 0, and fails on 1. Its output is the message.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -16,17 +17,23 @@ pub struct Exec {
     #[serde(default)]
     #[schemars(extend("additionalProperties" = {"type": ["string", "number", "boolean"]}))]
     pub env: BTreeMap<String, String>,
+    /// Variables whose values are secrets, by name. With any, the program's output is not shown.
+    #[serde(default)]
+    pub secret_env: BTreeMap<String, Secret>,
 }
 
 impl Validate for Exec {
     fn validate(&self) -> Result<(), String> {
-        let mut words = self.command.iter().chain(self.env.keys()).chain(self.env.values());
+        let names = || self.env.keys().chain(self.secret_env.keys());
+        let mut words = self.command.iter().chain(names()).chain(self.env.values());
         if self.program().is_empty() {
             Err("`command` names no program; write it as [/path/to/program, argument]".into())
         } else if words.any(|word| word.contains('\0')) {
             Err("`command` and `env` cannot hold a NUL character".into())
-        } else if self.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+        } else if names().any(|name| name.is_empty() || name.contains('=')) {
             Err("write each variable of `env` as `NAME: value`".into())
+        } else if let Some(name) = self.env.keys().find(|name| self.secret_env.contains_key(*name)) {
+            Err(format!("{name} is in both `env` and `secretEnv`; keep one of them"))
         } else {
             Ok(())
         }
