@@ -152,3 +152,32 @@ async fn a_journal_that_is_rotated_away_while_no_agent_runs_is_reported_as_lost(
     restart(&scene, &mut agent).await;
     assert_eq!(lines_lost(&agent).await, 1.0);
 }
+
+#[tokio::test]
+async fn while_journald_can_store_nothing_the_probe_cannot_tell_but_a_full_disk_alone_is_no_matter() {
+    let (scene, journald) = (Scene::new().await, Journald::start().await);
+    let small_disk = "mkdir /var/log/journal; mount -t tmpfs -o size=24m tmpfs /var/log/journal";
+    journald.sh(&format!("{small_disk}; journalctl --flush")).await.ok();
+    let _agent = start(&scene, &journald, json!({})).await;
+
+    // Its file still has room.
+    journald.sh("cat /dev/zero >/var/log/journal/filler || :").await.ok();
+    journald.until("journalctl -t node-readiness-agent | grep -q 'is full; testing the journal'").await;
+    // With its file gone it needs a new one, and /run has no room either.
+    let no_way_out = "mount -t tmpfs -o ro tmpfs /run/log; journalctl --rotate
+        cat /dev/zero >>/var/log/journal/filler || :";
+    journald.sh(no_way_out).await.ok();
+    shows(&scene, "Unknown", "systemd-journald stores nothing: the file system of /var/log/journal is full")
+        .await;
+    journald.sh("rm /var/log/journal/filler").await.ok();
+    journald.write(["harmless".into()]).await;
+    shows(&scene, "True", "").await;
+
+    // A read-only mount over it leaves journald its open file, until it rotates.
+    let read_only = "mount --bind -o ro /var/log/journal /var/log/journal; journalctl --relinquish-var";
+    journald.sh(read_only).await.ok();
+    shows(&scene, "Unknown", "/var/log/journal takes no writes").await;
+    let seen =
+        scene.recorder.history(|node| node.condition_status(CONDITION).unwrap_or("absent").to_owned()).await;
+    assert_eq!(seen, ["absent", "True", "Unknown", "True", "Unknown"]);
+}
