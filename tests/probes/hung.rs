@@ -74,7 +74,11 @@ async fn a_file_systems_journal_counts_if_its_disk_is_the_nodes() {
     let volume =
         "31 30 0:50 / /var/lib/kubelet/pods/1/volumes/kubernetes.io~nfs/data rw - nfs4 filer:/data rw\n";
     root.write("proc/1/mountinfo", format!("30 1 259:1 / / rw - ext4 /dev/nvme0n1p1 rw\n{volume}"));
-    check_in(&root, [of_the_preset()]).await[0].passes("none of the node's");
+    check_in(&root, [of_the_preset()]).await[0]
+        .passes("kubelet:300 is blocked, but may be waiting for a pod's");
+    // No volume stops a task.
+    task(300, "kubelet", 'T');
+    check_in(&root, [of_the_preset()]).await[0].fails("TaskHung", "task kubelet:300 has been stopped");
     // The kernel has cut this name short.
     task(202, "jbd2/nvme0n1p1-", 'D');
     let mut impatient = of_the_preset();

@@ -5,7 +5,7 @@ use super::Validate;
 use crate::expected::Regex;
 use crate::values::Span;
 
-/// Fails while one of the node's own tasks is stuck in uninterruptible sleep.
+/// Fails while one of the node's own tasks is stuck in uninterruptible sleep, or stopped.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Hung {
@@ -17,6 +17,9 @@ pub struct Hung {
     /// Look only once the kernel has used up kernel.hung_task_warnings, and so logs no more hung tasks.
     #[serde(default)]
     pub only_unreported: bool,
+    /// Fail too if the node has no such process.
+    #[serde(default)]
+    pub must_run: bool,
 }
 
 impl Validate for Hung {}
