@@ -22,13 +22,14 @@ probes: []
 #   storage:
 #     - {condition: example.com/ScratchMounted, mount: {path: /mnt/scratch}}
 probeSets: {}
-# Ready-made probes: any of kernel, runtime and nvidia (docs/logs.md). They hold nothing until a rule names them.
+# Ready-made probes: any of host, hardware, kernel, runtime and nvidia (docs/host.md, hardware.md, logs.md).
+# They hold nothing until a rule names them.
 presets: []
 
 agent:
   # false leaves out the DaemonSet, for clusters whose agents all run under systemd.
   enabled: true
-  # Runs the agent as root, which `exec` and `cri` probes need. Read docs/security.md first.
+  # Runs the agent as root, which `exec`, `cri` and `nvidia` probes need. Read docs/security.md first.
   hostAccess: false
   # The namespaces that `pod` probes look into. Every node can then read the pod specs there.
   podProbeNamespaces: []

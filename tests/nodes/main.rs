@@ -6,6 +6,7 @@ mod both_modes;
 mod credentials;
 mod daemonset;
 mod gate;
+mod host;
 mod image;
 mod lab;
 mod logs;

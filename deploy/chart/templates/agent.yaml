@@ -9,7 +9,7 @@
     {{- $_ := set $files (printf "probes.%s" $name) (dict "probes" $probes) }}
   {{- end }}
 {{- end }}
-{{- $readsLogs := without (default list .Values.presets) "runtime" }}
+{{- $readsLogs := without (default list .Values.presets) "runtime" "host" }}
 
 {{- /* A probe that can never pass would hold every node that a rule selects. */}}
 {{- $generated := .Files.Get "generated.json" | fromJson }}
@@ -31,8 +31,8 @@
         {{- end }}
       {{- end }}
       {{- $readsLogs = or $readsLogs $check.log }}
-      {{- range list "exec" "cri" }}
-        {{- if and (get $check .) (not $agent.hostAccess) }}
+      {{- range list "exec" "cri" "nvidia" }}
+        {{- if and (kindIs "map" (get $check .)) (not $agent.hostAccess) }}
           {{- fail (printf "%s (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $place $name .) }}
         {{- end }}
       {{- end }}

@@ -73,6 +73,7 @@ fn loosen(schema: &mut Value) {
 fn the_values_schema_is_up_to_date() {
     let (mut fresh, mut probes) = (read("deploy/chart/values.schema.json"), probe_config::schema());
     loosen(&mut probes);
+    fresh["properties"]["presets"]["items"] = json!({"$ref": "#/definitions/Preset"});
     let definitions = fresh["definitions"].as_object_mut().unwrap();
     definitions.retain(|name, _| name.starts_with(char::is_lowercase));
     definitions.extend(probes["definitions"].as_object().unwrap().clone());

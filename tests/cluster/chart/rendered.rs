@@ -89,7 +89,9 @@ async fn every_example_works_as_values_and_the_agent_loads_what_the_pod_would_se
 #[tokio::test]
 async fn probes_that_need_root_render_only_with_host_access() {
     render("probes: [{condition: example.com/A, exec: null, file: {path: /a}}]").await;
-    for kind in ["exec: {command: [/bin/true]}", "cri: {socket: /run/containerd/containerd.sock}"] {
+    for kind in
+        ["exec: {command: [/bin/true]}", "cri: {socket: /run/containerd/containerd.sock}", "nvidia: {}"]
+    {
         let probes = format!("probes: [{{condition: example.com/A, {kind}}}]");
         let error = try_render(&probes, &[]).await.unwrap_err();
         assert!(
@@ -169,7 +171,7 @@ async fn each_switch_removes_its_own_objects_and_no_others() {
 async fn the_pod_gets_the_groups_of_the_logs_only_if_it_reads_one() {
     let log = "log: {from: kernel, count: 2, patterns: [{matches: a}]}";
     for (values, groups) in [
-        ("presets: [runtime]".to_owned(), json!(null)),
+        ("presets: [runtime, host]".to_owned(), json!(null)),
         ("presets: [runtime, kernel]".into(), json!([4, 190])),
         (format!("probes: [{{event: A, {log}}}]\nagent: {{logGroups: [999]}}"), json!([999])),
         (format!("probes: [{{condition: a, all: [{{{log}}}]}}]"), json!([4, 190])),
