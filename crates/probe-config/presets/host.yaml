@@ -14,16 +14,16 @@ probes:
     interval: 15m
     retryInterval: 5s
     timeout: 30s
+    failureThreshold: 2
     clock: {}
 
-  # Half a minute of failures, so that a restart passes unnoticed.
+  # Three failures take a minute, so a restart passes unnoticed.
   - condition: readiness.k8s.io/KubeletResponsive
     interval: 30s
     retryInterval: 3s
-    failureThreshold: 10
     http: {url: "http://127.0.0.1:10248/healthz"}
 
-  # Twice 90 seconds is as long as kubelet waits for the runtime to list its pods.
+  # It takes two runs, since a restart of the runtime or one slow unmount is no fault.
   - condition: readiness.k8s.io/RuntimeRunning
     interval: 1m
     retryInterval: 15s
@@ -34,4 +34,5 @@ probes:
   - condition: readiness.k8s.io/LoopbackUp
     interval: 5m
     retryInterval: 10s
+    failureThreshold: 1
     interface: {name: lo}
