@@ -142,11 +142,14 @@ impl TryFrom<Entry> for Probe {
         if let Some(selector) = &entry.node_selector {
             selector.validate().map_err(|error| format!("`nodeSelector` of {condition}: {error}"))?;
         }
-        let interval = entry.interval.map_or(Duration::from_secs(10), |it| it.0);
+        let has = |kind| check.parts().iter().any(|part| part.name() == kind);
+        // nvidia-smi takes seconds on a healthy machine, and more if it must first wake the GPUs.
+        let [interval, retry_interval, timeout] =
+            if has("nvidia") { [60, 10, 60] } else { [10, 1, 5] }.map(Duration::from_secs);
+        let interval = entry.interval.map_or(interval, |it| it.0);
         // Nothing waits for an event's probe to pass.
-        let retry_interval = if makes_events { interval } else { interval.min(Duration::from_secs(1)) };
-        let reads_a_log = check.parts().iter().any(|part| matches!(part, Check::Log(_)));
-        let timeout = Duration::from_secs(if reads_a_log { 120 } else { 5 });
+        let retry_interval = if makes_events { interval } else { interval.min(retry_interval) };
+        let timeout = if has("log") { Duration::from_secs(120) } else { timeout };
         Ok(Self {
             name: condition,
             makes_events,

@@ -66,6 +66,20 @@ impl Bus {
         });
         number.map_err(|error| problem(&self.host, error))
     }
+
+    /// What `timedatectl` shows. The bus starts systemd-timedated for it, which ends again when idle.
+    pub async fn is_clock_synchronized(&self) -> Result<bool, Problem> {
+        let (name, object) = ("org.freedesktop.timedate1", "/org/freedesktop/timedate1");
+        let (properties, wanted) = (Some("org.freedesktop.DBus.Properties"), (name, "NTPSynchronized"));
+        let reply = self.connection.call_method(Some(name), object, properties, "Get", &wanted).await;
+        let answer = reply.and_then(|reply| Ok(bool::try_from(reply.body().deserialize::<OwnedValue>()?)?));
+        answer.map_err(|error| match error {
+            zbus::Error::MethodError(..) => {
+                Problem::unknown("NoTimedated", format!("cannot ask systemd-timedated: {error}"))
+            }
+            error => problem(&self.host, error),
+        })
+    }
 }
 
 /// Without the bus a unit may be fine all the same.
