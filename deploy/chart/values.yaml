@@ -22,16 +22,21 @@ probes: []
 #   storage:
 #     - {condition: example.com/ScratchMounted, mount: {path: /mnt/scratch}}
 probeSets: {}
-# Ready-made probes: any of kernel, runtime and nvidia (docs/logs.md). They hold nothing until a rule names them.
+# Ready-made probes: any of host, hardware, kernel, runtime and nvidia (docs/host.md, hardware.md, logs.md).
+# They hold nothing until a rule names them.
 presets: []
 
 agent:
   # false leaves out the DaemonSet, for clusters whose agents all run under systemd.
   enabled: true
-  # Runs the agent as root, which `exec` and `cri` probes need. Read docs/security.md first.
+  # Runs the agent as root, which `exec`, `cri` and `nvidia` probes need. Read docs/security.md first.
   hostAccess: false
   # The namespaces that `pod` probes look into. Every node can then read the pod specs there.
   podProbeNamespaces: []
+  # A Secret in the release's namespace, whose keys are the files of `secretHeaders` and `secretEnv`.
+  probeSecret: ""
+  # The conditions or events whose probes only seem to hold a credential. Anyone who may view pods can read them.
+  notSecret: []
   # The groups that may read the host's logs: adm, and systemd-journal on Red Hat's. Given only if a probe reads one.
   logGroups: [4, 190]
   # Logs to the host's journal as well as to the container's log.

@@ -4,6 +4,7 @@
 //! as the agent does on a node.
 
 pub mod address;
+pub mod credentials;
 pub mod expected;
 mod files;
 pub mod kinds;
@@ -11,6 +12,7 @@ pub mod matcher;
 mod parse;
 pub mod presets;
 mod probe;
+pub mod secret;
 mod set;
 pub mod threshold;
 pub mod tls;
