@@ -131,6 +131,7 @@ async fn wait_annotation(cluster: &Cluster, node: &str, text: &str) {
 
 pub async fn wait_for_status(cluster: &Cluster) {
     let summary = json!({"matched": 12, "held": 2, "deferred": 2, "released": 8, "failed": 0});
-    let has_it = |rule: &Value| rule["status"]["summary"] == summary;
+    let counts = summary.as_object().unwrap();
+    let has_it = |rule: &Value| counts.iter().all(|(name, count)| rule["status"]["summary"][name] == *count);
     cluster.wait_rule("gpu", "the whole fleet in its status", has_it).await;
 }

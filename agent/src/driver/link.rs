@@ -15,7 +15,7 @@ use futures_util::{
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, core::PartialObjectMeta, runtime::watcher::Config};
-use rules::{Moment, SlimNode, StoredRule, slots::RULE_LABEL};
+use rules::{Moment, RuleOverride, SlimNode, StoredRule, slots::RULE_LABEL};
 
 use super::api::{Api, slot_of};
 
@@ -98,6 +98,7 @@ impl Link {
 
 fn listing(PartialObjectMeta { metadata, .. }: PartialObjectMeta<StoredRule>) -> Listing {
     Listing {
+        stored_override: RuleOverride::read(&metadata),
         uid: metadata.uid.unwrap_or_default(),
         resource_version: metadata.resource_version.unwrap_or_default(),
         generation: metadata.generation.unwrap_or_default(),

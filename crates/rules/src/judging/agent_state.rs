@@ -108,14 +108,14 @@ pub struct AgentState {
 
     /// The budget slots that this node has taken.
     pub slots: Vec<Slot>,
-    /// The slots that an earlier process took, and until when no escalation can rest on each.
-    pub inherited_slots: Vec<(Slot, Duration)>,
     /// UIDs of the rules whose budget had no room when last asked.
     pub refused: BTreeSet<String>,
     /// By rule UID: why it was refused, if its budget is not simply full.
     pub slot_faults: BTreeMap<String, String>,
 
     // The rest is kept by `observe`.
+    /// Some revision of this Node has shown that it has served.
+    pub has_served: bool,
     /// By rule UID: how its conditions stand, and since when.
     pub streaks: BTreeMap<String, (Satisfaction, Duration)>,
     pub sightings: BTreeMap<String, Sighting>,
@@ -136,6 +136,7 @@ impl AgentState {
     /// measure. Call it for each revision of the Node as it comes, so that a heartbeat's age is known without its
     /// writer's clock.
     pub fn observe(&mut self, node: &NodeView, rules: &[Rule], now: Moment) {
+        self.has_served |= node.has_served();
         self.note_heartbeats(node, now);
         self.note_holds(node, now);
         self.note_escalations(node);
@@ -154,7 +155,9 @@ impl AgentState {
                 (satisfaction, now.uptime.saturating_sub(self.streak(rule, satisfaction, now))),
             ))
         };
-        self.streaks = rules.iter().filter_map(streak).collect();
+        // `holdAfter` starts when the override on a rule ends.
+        let enforced = rules.iter().filter(|rule| rule.overridden(now.wall).is_none());
+        self.streaks = enforced.filter_map(streak).collect();
     }
 
     fn note_heartbeats(&mut self, node: &NodeView, now: Moment) {

@@ -56,6 +56,9 @@ pub struct Boot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentRecord {
+    /// [`Self::FORMAT`] of the agent that wrote it. Releases up to 0.2.0 wrote none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub format: u8,
     pub mode: Mode,
     #[serde(rename = "bootID")]
     pub boot_id: String,
@@ -63,6 +66,9 @@ pub struct AgentRecord {
     /// An agent saw this boot replace another. A first install is not a reboot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebooted: bool,
+    /// The node has been open to pods. Ask [`crate::NodeView::has_served`], since this waits for a heartbeat.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub served: bool,
     /// The conditions that it probes, and so deletes when a probe is removed.
     #[serde(default)]
     pub conditions: BTreeSet<String>,
@@ -80,7 +86,14 @@ pub struct AgentRecord {
     pub bookmarks: Bookmarks,
 }
 
+fn is_zero(number: &u8) -> bool {
+    *number == 0
+}
+
 impl AgentRecord {
+    /// From 3 on, an agent records `served` and obeys an override on a rule.
+    pub const FORMAT: u8 = 3;
+
     pub fn key() -> String {
         format!("{PREFIX}{AGENT}")
     }
@@ -90,10 +103,11 @@ impl AgentRecord {
         [(Self::key(), Some(json!(self).to_string()))].into()
     }
 
-    /// Whether the two are equal apart from `written`, `last_boot` and `bookmarks`, which change with the conditions.
+    /// Whether the two are equal apart from `served`, `written`, `last_boot` and `bookmarks`, which change with the conditions.
     pub fn is_same_agent(&self, other: &Self) -> bool {
-        let fields =
-            |it: &Self| (it.mode, it.boot_time, it.rebooted, it.heartbeat_seconds, it.certificate_expiry);
+        let fields = |it: &Self| {
+            (it.format, it.mode, it.boot_time, it.rebooted, it.heartbeat_seconds, it.certificate_expiry)
+        };
         fields(self) == fields(other) && self.boot_id == other.boot_id && self.conditions == other.conditions
     }
 }

@@ -72,10 +72,7 @@ fn node(index: usize, rule_uids: &[String]) -> Value {
         let rule_name = rule_name(signal);
         if is_held {
             let taint = serde_json::from_value(objects::taint(signal)).unwrap();
-            ledger.held.insert(
-                uid,
-                Held { rule_name, taint, since: Some(now), why: String::new(), adopted: false, stuck: None },
-            );
+            ledger.held.insert(uid, Held { since: Some(now), ..Held::of(&rule_name, taint) });
         } else if is_bootstrap(signal) {
             ledger.completed.insert(uid, Completed::of(&rule_name));
         }
