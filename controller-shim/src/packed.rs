@@ -8,7 +8,7 @@ use std::{collections::HashSet, mem::take, rc::Rc};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
-    CONFIG_INVALID, Condition, Effect, NodeView, Status, TaintId,
+    CONFIG_INVALID, Condition, Effect, NodeView, Service, Status, TaintId,
     annotations::{Completed, Held, Stuck},
     names::is_readiness_key,
 };
@@ -35,7 +35,8 @@ impl Dictionary {
     }
 }
 
-/// Keeps what judging a node reads: no messages, and of taints only the key and effect of ours.
+/// Keeps what judging a node reads: no messages, and of taints only the key and effect of ours. An autoscaler's
+/// that stands for a cordon becomes one.
 pub struct PackedNode {
     /// Whatever is not below. Boxed, because a map of large values wastes half of each of its blocks.
     rest: Box<NodeView>,
@@ -63,11 +64,14 @@ struct PackedHold {
     since: Option<Timestamp>,
     adopted: bool,
     stuck: Option<Box<Stuck>>,
+    service: Option<Service>,
 }
 
 impl PackedNode {
     pub fn new(node: NodeView, dictionary: &mut Dictionary) -> Self {
-        let mut node = NodeView { allocatable: Default::default(), kubelet_boot_id: None, ..node };
+        let unschedulable = node.is_cordoned();
+        let mut node =
+            NodeView { unschedulable, allocatable: Default::default(), kubelet_boot_id: None, ..node };
         node.annotations.agent.iter_mut().for_each(|record| record.written.clear());
         let mut word = |text: &str| dictionary.word(text);
         let probed = node.annotations.agent.as_mut().map(|record| take(&mut record.conditions));
@@ -90,9 +94,12 @@ impl PackedNode {
             probed: probed.unwrap_or_default().iter().map(|name| word(name)).collect(),
             held: take(&mut node.annotations.ledger.held)
                 .into_iter()
-                .map(|(uid, Held { rule_name, taint, since, adopted, stuck, why: _ })| {
+                .map(|(uid, Held { rule_name, taint, since, adopted, stuck, service, .. })| {
                     let (taint, stuck) = ((word(&taint.key), taint.effect), stuck.map(Box::new));
-                    (word(&uid), PackedHold { rule_name: word(&rule_name), taint, since, adopted, stuck })
+                    (
+                        word(&uid),
+                        PackedHold { rule_name: word(&rule_name), taint, since, adopted, stuck, service },
+                    )
                 })
                 .collect(),
             completed: take(&mut node.annotations.ledger.completed)
@@ -129,11 +136,12 @@ impl PackedNode {
             record.conditions = self.probed.iter().map(text).collect();
         }
         let ledger = &mut node.annotations.ledger;
-        for (uid, PackedHold { rule_name, taint: (key, effect), since, adopted, stuck }) in &self.held {
-            let taint = TaintId { key: text(key), effect: *effect };
-            let (rule_name, stuck) = (text(rule_name), stuck.as_deref().cloned());
-            let held = Held { rule_name, taint, since: *since, why: String::new(), adopted: *adopted, stuck };
-            ledger.held.insert(text(uid), held);
+        for (uid, hold) in &self.held {
+            let PackedHold { ref rule_name, taint: (ref key, effect), since, adopted, service, .. } = *hold;
+            let (taint, stuck) = (TaintId { key: text(key), effect }, hold.stuck.as_deref().cloned());
+            ledger
+                .held
+                .insert(text(uid), Held { since, adopted, stuck, service, ..Held::of(rule_name, taint) });
         }
         for (id, rule_name, whole) in &self.completed {
             let marker = whole.as_deref().cloned().unwrap_or_else(|| Completed::of(rule_name));
@@ -152,8 +160,8 @@ mod tests {
 
     fn node(name: &str) -> NodeView {
         let annotations = json!({
-            "readiness.k8s.io/agent": r#"{"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300,"written":{}}"#,
-            "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z","adopted":true,"stuck":{"condition":"S","status":"True","since":"2026-01-01T00:00:06Z"}}"#,
+            "readiness.k8s.io/agent": r#"{"format":3,"served":true,"mode":"host","bootID":"b","bootTime":"2026-01-01T00:00:00Z","conditions":["a/B"],"heartbeatSeconds":300,"written":{}}"#,
+            "readiness.k8s.io/held-u1": r#"{"rule-name":"gpu","key":"readiness.k8s.io/gpu","effect":"NoExecute","since":"2026-01-01T00:00:05Z","adopted":true,"service":"Serving","stuck":{"condition":"S","status":"True","since":"2026-01-01T00:00:06Z"}}"#,
             "readiness.k8s.io/pending-u2": r#"{"rule-name":"disk","reason":"Budget","since":"2026-01-01T00:00:07Z"}"#,
             "readiness.k8s.io/bootstrap-completed-u4": r#"{"rule-name":"csi","notInheritedBy":["u5"]}"#,
             "readiness.k8s.io/bootstrap-completed-u3": r#"{"rule-name":"cni"}"#,

@@ -151,6 +151,8 @@ impl Evaluation {
             released: count(self.tally.released),
             deferred: count(self.tally.all_deferred()),
             failed: count(self.faults.values().sum()),
+            served: Some(count(self.tally.served)),
+            released_failing: Some(count(self.tally.released_failing())),
         };
         let entries = Vec::from_iter(take(&mut self.listed).into_values().flatten());
         let applied = entries.iter().filter(|(_, failure)| failure.is_none());
@@ -203,6 +205,11 @@ fn summarised(results: DryRunResults) -> DryRunResults {
 fn conditions(tracked: &Tracked, summary: Summary, max_entries: usize, now: Timestamp) -> Vec<RuleCondition> {
     let (Tracked { rule, stored, .. }, Summary { matched, failed, .. }) = (tracked, summary);
     let enforcing = match rule.freeze() {
+        _ if let Some(order) = rule.overridden(now) => (
+            false,
+            "Overridden",
+            format!("a person has overridden the rule on all nodes until {}", order.until),
+        ),
         None => (true, "Enforcing", "agents add and remove the taint".to_owned()),
         Some(Freeze::DryRun) => (false, "DryRun", "see dryRunResults".to_owned()),
         Some(Freeze::Suspended) => (false, "Suspended", "the rule adds and removes nothing".to_owned()),

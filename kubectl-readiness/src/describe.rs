@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     AGENT_READY, Action, EnforcementMode, Freeze, HoldState, Intent, Judgement, NodeStatus, NodeView, Rule,
-    annotations::Held, duration::between, forecast, node_status, overrides::Signed,
+    RuleOverride, annotations::Held, duration::between, forecast, node_status, overrides::Signed,
 };
 use serde::Serialize;
 
 use crate::output::{clean, time_left};
 
-pub fn state(rule: &Rule) -> &'static str {
+pub fn state(rule: &Rule, now: Timestamp) -> &'static str {
     match rule.freeze() {
         _ if rule.terminating => "terminating",
+        _ if rule.overridden(now).is_some() => "overridden",
         Some(Freeze::CannotBeApplied) => "invalid",
         Some(Freeze::DryRun) => "dry-run",
         Some(Freeze::Suspended) => "suspended",
@@ -98,20 +99,42 @@ pub struct OverrideView {
 }
 
 impl OverrideView {
-    pub fn all(node: &NodeView, now: Timestamp) -> Vec<Self> {
-        let view = |Signed { order, author }: &Signed| Self {
+    /// Those on the Node, except for any that only repeats the override on a rule.
+    pub fn all(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<Self> {
+        let view = |Signed { order, author, .. }: &Signed| Self {
             rules: order.rules.iter().map(clean).collect(),
             until: order.until,
             reason: clean(&order.reason),
             author: author.as_ref().map(clean),
         };
-        node.annotations.overrides(now).iter().map(view).collect()
+        let repeats_a_rule = |it: &Signed| {
+            let ends =
+                |name: &String| Some(rules.iter().find(|rule| rule.name == *name)?.overridden(now)?.until);
+            it.is_from_rule && it.order.rules.iter().all(|name| ends(name) == Some(it.order.until))
+        };
+        node.annotations.overrides(now).iter().filter(|it| !repeats_a_rule(it)).map(view).collect()
+    }
+
+    /// The override on all of the rule's nodes.
+    pub fn of_rule(rule: &Rule, now: Timestamp) -> Option<Self> {
+        let RuleOverride { until, reason, author } = rule.overridden(now)?;
+        let (rules, author) = ([clean(&rule.name)].into(), author.as_ref().map(clean));
+        Some(Self { rules, until: *until, reason: clean(reason), author })
     }
 
     pub fn sentence(&self) -> String {
         let Self { rules, until, reason, author } = self;
         let by = author.as_ref().map(|author| format!(", by {author}")).unwrap_or_default();
         format!("{} for another {} (until {until}){by}: {reason}", overridden(rules), time_left(*until))
+    }
+}
+
+/// What the rule does once its override has ended, as a clause.
+pub fn after_override(rule: &Rule) -> String {
+    match (rule.freeze(), rule.max_held()) {
+        (Some(freeze), _) => format!("it {freeze}, so nodes that register with its taint stay held"),
+        (None, None) => "it holds every node that still fails, since it has no limit in maxHeld".into(),
+        (None, Some(_)) => "it holds the nodes that still fail, as far as its maxHeld allows".into(),
     }
 }
 
@@ -134,7 +157,7 @@ pub fn escalation(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Optio
         )));
     }
     let escalate = rule.escalate().filter(|_| status.judgement.intent == Intent::Hold)?;
-    let due = ledger.held.get(&rule.uid)?.since?.checked_add(escalate.after).ok()?;
+    let due = ledger.held.get(&rule.uid)?.escalates_from()?.checked_add(escalate.after).ok()?;
     Some(match now < due {
         _ if node.is_probed(escalate.condition())
             && node
@@ -144,6 +167,7 @@ pub fn escalation(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Optio
         {
             format!("cannot be escalated, because a probe writes {}", escalate.condition())
         }
+        _ if node.is_cordoned() => "not escalated while the node is cordoned".into(),
         true => format!("to be escalated at {due}"),
         false => format!(
             "due for escalation since {due}; escalate.maxNodes ({}) may be used up",

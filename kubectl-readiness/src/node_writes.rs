@@ -25,6 +25,11 @@ pub struct Written {
     pub after: NodeView,
 }
 
+pub fn patch_params(dry_run: DryRun) -> PatchParams {
+    let field_manager = Some("kubectl-readiness".to_owned());
+    PatchParams { dry_run: dry_run.on, field_manager, ..PatchParams::default() }
+}
+
 /// Makes the write that `plan` wants, planning again from a fresh Node if another writer got in between.
 pub async fn guarded(
     cluster: &Cluster,
@@ -33,8 +38,7 @@ pub async fn guarded(
     plan: impl Fn(&NodeView) -> Option<Write>,
 ) -> Result<Written, Failure> {
     let api = cluster.api::<SlimNode>();
-    let field_manager = Some("kubectl-readiness".to_owned());
-    let how = PatchParams { dry_run: dry_run.on, field_manager, ..PatchParams::default() };
+    let how = patch_params(dry_run);
     let mut attempts = 1;
     loop {
         let reply = match plan(&node) {

@@ -24,9 +24,9 @@ pub async fn summary_becomes(
     [matched, held, released, deferred, failed]: [u32; 5],
 ) -> Value {
     let summary = json!({"matched": matched, "held": held, "released": released, "deferred": deferred, "failed": failed});
-    cluster.wait_rule(name, &format!("summary {summary}"), |rule| rule["status"]["summary"] == summary).await
-        ["status"]
-        .take()
+    let counts = summary.as_object().unwrap();
+    let has_it = |rule: &Value| counts.iter().all(|(name, count)| rule["status"]["summary"][name] == *count);
+    cluster.wait_rule(name, &format!("summary {summary}"), has_it).await["status"].take()
 }
 
 fn column(list: &Value, field: &str) -> Vec<String> {

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use rules::{
-    AgentState, NodeView, Rule, duration::between, overrides::Signed, text::printable, unclaimed_taints,
+    AgentState, NodeView, Rule, RuleOverride, duration::between, overrides::Signed, text::printable,
+    unclaimed_taints,
 };
 use tracing::warn;
 
@@ -52,16 +53,27 @@ impl Warnings {
         });
 
         let overrides = node.annotations.overrides(now);
-        let overrides = overrides.iter().map(|Signed { order, author }| {
-            let (rules, author) =
-                (Vec::from_iter(order.rules.iter().cloned()), author.as_deref().unwrap_or("someone"));
-            let message = format!(
-                "{author} has overridden {} until {}: {}",
-                rules.join(", "),
-                order.until,
-                order.reason
-            );
-            general("Override", message)
+        let overrides =
+            overrides.iter().filter(|it| !it.is_from_rule).map(|Signed { order, author, .. }| {
+                let (rules, author) =
+                    (Vec::from_iter(order.rules.iter().cloned()), author.as_deref().unwrap_or("someone"));
+                let message = format!(
+                    "{author} has overridden {} until {}: {}",
+                    rules.join(", "),
+                    order.until,
+                    order.reason
+                );
+                general("Override", message)
+            });
+        let selecting = rules.iter().filter(|rule| rule.matching(&node.labels).is_some());
+        let on_rules = selecting.filter_map(|rule| {
+            let in_force = rule.overridden(now).map(|RuleOverride { until, reason, author }| {
+                let (author, name) = (author.as_deref().unwrap_or("someone"), &rule.name);
+                ("Override", format!("{author} has overridden {name} on all nodes until {until}: {reason}"))
+            });
+            let (reason, message) =
+                in_force.or_else(|| Some(("BadAnnotation", rule.unreadable_override()?)))?;
+            Some(Warning { reason, rule: Some(rule.name.clone()), message })
         });
         let unescalated = rules.iter().filter_map(|rule| {
             let condition = rule.matching(&node.labels).and(rule.escalate())?.condition();
@@ -79,8 +91,8 @@ impl Warnings {
         });
 
         let current =
-            defects.chain(unclaimed).chain(unreadable).chain(expiring).chain(overrides).chain(unescalated);
-        let current: BTreeSet<Warning> = current.collect();
+            defects.chain(unclaimed).chain(unreadable).chain(expiring).chain(overrides).chain(on_rules);
+        let current: BTreeSet<Warning> = current.chain(unescalated).collect();
         for Warning { reason, rule, message } in current.difference(&self.said) {
             warn!(rule = rule.as_deref(), reason, "{}", printable(message, 1024));
         }

@@ -17,6 +17,8 @@ pub enum Guard {
 /// Besides these, every write depends on the Node's UID, and on the annotations and taints that are ours.
 #[derive(Clone, Debug)]
 pub struct Dependencies {
+    /// Whether it depends on the node being cordoned, or not.
+    pub cordon: bool,
     pub labels: BTreeSet<String>,
     pub conditions: BTreeMap<String, Pin>,
 }
@@ -64,7 +66,7 @@ impl Dependencies {
                 }
             }
         }
-        Self { labels, conditions }
+        Self { cordon: matches!(write.change, Change::Taints(_)), labels, conditions }
     }
 
     /// Whether a write that was planned on `before` is still right for `now`.
@@ -78,6 +80,7 @@ impl Dependencies {
         };
         (&before.uid, &before.annotations) == (&now.uid, &now.annotations)
             && before.readiness_taints().eq(now.readiness_taints())
+            && (!self.cordon || before.is_cordoned() == now.is_cordoned())
             && self.labels.iter().all(|key| before.labels.get(key) == now.labels.get(key))
             && self.conditions.iter().all(same_condition)
     }

@@ -62,8 +62,11 @@ impl<'a> Patch<'a> {
         }
     }
 
-    fn test_dependencies(&mut self, Dependencies { labels, conditions }: &Dependencies) {
+    fn test_dependencies(&mut self, Dependencies { cordon, labels, conditions }: &Dependencies) {
         self.test("/metadata/uid");
+        if *cordon {
+            self.test("/spec/unschedulable");
+        }
         labels.iter().for_each(|key| self.test(&member(LABELS, key)));
         let annotations = self.node.pointer(ANNOTATIONS).and_then(Value::as_object).into_iter().flatten();
         let ours = annotations.map(|(key, _)| key.clone()).filter(|key| Annotations::is_ours(key));
@@ -71,7 +74,8 @@ impl<'a> Patch<'a> {
             self.test(&member(ANNOTATIONS, &key));
         }
         for (index, taint) in self.entries(TAINTS).iter().enumerate() {
-            if taint["key"].as_str().is_some_and(is_readiness_key) {
+            let key = taint["key"].as_str().unwrap_or_default();
+            if is_readiness_key(key) || (*cordon && NodeView::marks_removal(key)) {
                 self.test(&format!("{TAINTS}/{index}"));
             }
         }

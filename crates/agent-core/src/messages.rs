@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use rules::{
-    Boot, Mode, NodeView, Rule, Target,
+    Boot, Mode, NodeView, Rule, StoredOverride, Target,
     client::{Event, Failure},
     slots::Slot,
 };
@@ -67,6 +67,7 @@ pub struct Listing {
     pub resource_version: String,
     pub generation: i64,
     pub terminating: bool,
+    pub stored_override: StoredOverride,
 }
 
 /// A Lease that is some node's slot.

@@ -57,8 +57,8 @@ impl RuleCache {
         Some(&self.mirror.items.get(name)?.listing.resource_version)
     }
 
-    pub fn set_matched(&mut self, name: &str, matched: Option<u32>) {
-        self.rules.iter_mut().filter(|rule| rule.name == name).for_each(|rule| rule.set_matched(matched));
+    pub fn set_served(&mut self, name: &str, served: Option<u32>) {
+        self.rules.iter_mut().filter(|rule| rule.name == name).for_each(|rule| rule.set_served(served));
     }
 
     pub fn is_watched(&self) -> bool {
@@ -175,7 +175,7 @@ impl RuleCache {
         entry.spec = Fetch::FoundGone;
         if let Some(mut rule) = found.filter(|rule| rule.uid == entry.listing.uid) {
             entry.spec = Fetch::Done;
-            rule.terminating = entry.listing.terminating;
+            entry.listing.update(&mut rule);
             match self.position(name) {
                 Ok(known) => self.rules[known] = rule,
                 Err(place) => self.rules.insert(place, rule),
@@ -206,9 +206,17 @@ impl RuleCache {
     fn align(&mut self) {
         self.rules.retain_mut(|rule| {
             let entry = self.mirror.items.get(&rule.name).filter(|entry| entry.listing.uid == rule.uid);
-            entry.inspect(|entry| rule.terminating = entry.listing.terminating).is_some()
+            entry.inspect(|entry| entry.listing.update(rule)).is_some()
         });
         self.has_been_current |= self.is_current();
+    }
+}
+
+impl Listing {
+    /// These change without the spec, so they are taken from the watch and cost no fetch.
+    fn update(&self, rule: &mut Rule) {
+        rule.terminating = self.terminating;
+        rule.stored_override.clone_from(&self.stored_override);
     }
 }
 

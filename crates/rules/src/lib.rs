@@ -29,6 +29,7 @@ pub use api::{
     max_held::MaxHeld,
     node_selector::NodeSelector,
     rule::{CountedRule, Rule, StoredRule},
+    rule_override::{RuleOverride, StoredOverride},
     selector::Selector,
     spec::{
         ConditionPolicy, Effect, EnforcementMode, NodeReadinessRule, Requirement, RuleTaint, Spec, TaintId,
@@ -40,7 +41,7 @@ pub use judging::{
     escalation::{Escalation, HoldAge},
     forecast::{Forecast, forecast, keepers},
     judge::{Freeze, Intent, Judgement, judge},
-    node_status::{AgentHealth, HoldState, NodeStatus, Tally, node_status, unclaimed_taints},
+    node_status::{AgentHealth, HoldState, NodeStatus, Spared, Tally, node_status, unclaimed_taints},
     target::Target,
 };
 pub use stored::{
@@ -48,7 +49,9 @@ pub use stored::{
     annotations, bookmark, history,
     ledger::Wait,
     node::{NodeView, SlimNode},
-    overrides, slots,
+    overrides,
+    service::{Service, keeps_pods_off},
+    slots,
 };
 pub use taints::{
     decision::{Action, Decision, Reason},

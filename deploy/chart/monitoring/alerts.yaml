@@ -19,6 +19,58 @@ groups:
             Rule {{ $labels.rule }} has held a node for {{ $value | humanizeDuration }}.
             See `kubectl readiness status {{ $labels.rule }}`.
 
+      # The alert above keeps firing, or stays silenced, while one node awaits repair. This one is new for each later hold.
+      - alert: NodeReadinessAnotherHeldTooLong
+        expr: |
+          count_values by (cluster, rule) ("since", max by (cluster, rule) (
+            node_readiness_rule_latest_long_hold_timestamp_seconds > node_readiness_rule_oldest_hold_timestamp_seconds
+              and ignoring (rule) node_readiness_shim_ready == 1
+          ))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: One more node has been held for too long.
+          description: >-
+            Rule {{ $labels.rule }} has also held a node since {{ $labels.since | humanizeTimestamp }}.
+            See `kubectl readiness status {{ $labels.rule }}`.
+
+      - alert: NodeReadinessReleasedButFailing
+        expr: |
+          max by (cluster, rule) (
+            node_readiness_rule_released_failing_nodes{reason="bootstrap_complete"}
+              and ignoring (rule, reason) node_readiness_shim_ready == 1
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes in service fail a rule that has released them.
+          description: >-
+            {{ $value }} node(s) fail rule {{ $labels.rule }}, which acts only at bootstrap. New nodes may be held.
+            See `kubectl readiness status {{ $labels.rule }}`.
+
+      - alert: NodeReadinessOverrideEnding
+        expr: |
+          min by (cluster, rule) (
+            node_readiness_rule_override_end_timestamp_seconds and ignoring (rule) node_readiness_shim_ready == 1
+          ) - time() < 30 * 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An override on all of a rule's nodes is about to end.
+          description: >-
+            In {{ $value | humanizeDuration }} rule {{ $labels.rule }} holds failing nodes again.
+            See `kubectl readiness status {{ $labels.rule }}`.
+
+      - alert: NodeReadinessRuleSuspended
+        expr: |
+          max by (cluster, rule) (node_readiness_rule_suspended and ignoring (rule) node_readiness_shim_ready == 1) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A rule has been left suspended.
+          description: >-
+            Rule {{ $labels.rule }} holds no failing node and releases no healthy one, not even a new one.
+
       - alert: NodeReadinessBudgetExhausted
         expr: |
           max by (cluster, rule) (

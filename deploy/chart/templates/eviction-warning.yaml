@@ -14,7 +14,7 @@ spec:
         object.spec.taint.effect != 'NoExecute' || has(object.spec.maxHeld) ||
         has(dyn(object.metadata).deletionTimestamp)
       message: >-
-        this NoExecute rule has no spec.maxHeld, so one fault that all its nodes share evicts their pods at once;
-        set spec.maxHeld to the number of nodes that you can lose
+        this NoExecute rule has no spec.maxHeld, so it holds at most 10% of its nodes at a time;
+        set spec.maxHeld to what you can lose, or to "100%" for no limit
 ---
 {{ include "node-readiness.binding" (list . "node-readiness-eviction-warning" "Warn") }}

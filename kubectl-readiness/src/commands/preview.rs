@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, PodSpec},
 };
 use kube::{api::ListParams, core::ObjectMeta};
-use rules::{Action, Effect, HoldState, NodeView, Rule, Spec, forecast, node_status};
+use rules::{Action, Effect, HoldState, NodeView, Rule, Service, Spec, forecast, node_status};
 use serde::Serialize;
 
 use super::Answer;
@@ -114,10 +114,11 @@ struct Template {
 impl Preview {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let proposed = manifest::valid_rules(&self.files, if self.strict { Depth::All } else { Depth::Top })?;
-        let stored = cluster.rules_if_served().await?.unwrap_or_default();
+        let mut stored = cluster.rules_if_served().await?.unwrap_or_default();
         let mut nodes = cluster.nodes(self.selector.as_deref()).await?;
         // Ignore overrides: they expire, and the rule stays.
         nodes.iter_mut().for_each(|node| node.annotations.overrides = None);
+        stored.iter_mut().for_each(|rule| rule.stored_override = None);
         let templates = templates(cluster).await?;
 
         let schedulable: BTreeSet<&str> =
@@ -174,9 +175,8 @@ fn enforced(NamedSpec { name, spec }: &NamedSpec, stored: &[Rule], nodes: &[Node
     let uid = stored.iter().find(|rule| rule.name == *name).map_or("", |rule| &rule.uid);
     let live = Spec { dry_run: false, suspend: false, ..spec.clone() };
     let mut rule = Rule::new(name, uid, live);
-    rule.set_matched(
-        nodes.iter().filter(|node| spec.node_selector.matches(&node.labels)).count().try_into().ok(),
-    );
+    let served = nodes.iter().filter(|node| spec.node_selector.matches(&node.labels) && node.has_served());
+    rule.set_served(served.count().try_into().ok());
     rule
 }
 
@@ -236,6 +236,7 @@ impl Impact {
             ..Self::default()
         };
         let mut matched: Vec<&BTreeMap<String, String>> = Vec::new();
+        let (mut counted, mut wanting_slots) = (0, 0);
         for node in nodes {
             let Some(status) = node_status(rule, node, now) else { continue };
             let (judgement, forecast) = (&status.judgement, forecast(rule, rules, node, None, now.into()));
@@ -246,6 +247,11 @@ impl Impact {
             if forecast.removes_taint() {
                 impact.released.push(clean(&node.name));
             } else if stays_held || forecast.action == Some(Action::WouldHold) {
+                let mut owners =
+                    node.annotations.ledger.held.values().filter(|it| it.taint == spec.taint.id());
+                counted +=
+                    usize::from(judgement.tainted && owners.any(|it| it.service == Some(Service::Serving)));
+                wanting_slots += usize::from(!judgement.tainted && !node.is_out_of_service(&spec.taint));
                 let mut findings = judgement.assessment.deciding();
                 impact.held.push(HeldNode {
                     node: clean(&node.name),
@@ -257,7 +263,8 @@ impl Impact {
         }
         impact.matched = matched.len();
         let most = rule.max_held().and_then(|most| usize::try_from(most).ok());
-        impact.budget = most.filter(|most| *most < impact.newly_held().len());
+        let room = most.map(|most| most.saturating_sub(counted));
+        impact.budget = room.filter(|room| *room < wanting_slots);
 
         // A pool that is scaled to zero has no node to go by, only the rule's own labels.
         if matched.is_empty() {

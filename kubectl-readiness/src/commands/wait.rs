@@ -25,7 +25,8 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// Wait until the agent has judged a node's boot and nothing holds the node
 ///
-/// A Node keeps the last boot's conditions, so `kubectl wait` passes before a rebooted node is even up.
+/// A node that is open only because of an override does not pass. A Node keeps the last boot's conditions, so
+/// `kubectl wait` passes before a rebooted node is even up.
 #[derive(Args)]
 pub struct Wait {
     #[arg(value_parser = node_name)]
@@ -109,17 +110,23 @@ impl Wait {
     }
 }
 
-/// A deferred or undecided hold counts too: the node is not known to be healthy.
+/// A hold that is deferred, undecided or overridden counts too: the node is not known to be healthy.
 fn held(node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<String> {
-    let mut statuses = rules.iter().filter_map(|rule| node_status(rule, node, now));
-    let by_rule = statuses
-        .find(|status| status.hold_state != HoldState::Released || status.judgement.intent.wants_taint());
-    let by_taint = || node.readiness_taints().next();
-    by_rule
-        .map(|NodeStatus { judgement, .. }| {
-            format!("rule {}: {}", judgement.rule.name, judgement.explain(&node.annotations.ledger))
-        })
-        .or_else(|| by_taint().map(|taint| format!("it has the taint {}", describe::spell(taint))))
+    let obstacle = |NodeStatus { judgement, hold_state, .. }| {
+        let name = &judgement.rule.name;
+        if hold_state != HoldState::Released || judgement.intent.wants_taint() {
+            return Some(format!("rule {name}: {}", judgement.explain(&node.annotations.ledger)));
+        }
+        let why = &judgement.assessment;
+        judgement
+            .is_open_by_override()
+            .then(|| format!("rule {name}: {why}, and only an override keeps it open"))
+    };
+    let by_taint = || node.readiness_taints().next().map(describe::spell);
+    rules
+        .iter()
+        .find_map(|rule| obstacle(node_status(rule, node, now)?))
+        .or_else(|| by_taint().map(|taint| format!("it has the taint {taint}")))
 }
 
 fn is_refusal(error: &anyhow::Error) -> bool {

@@ -197,3 +197,74 @@ tests:
             exp_annotations:
               summary: A node is held by a taint that nothing will remove.
               description: 2 node(s) have a readiness taint that no rule claims. See `kubectl readiness status`.
+
+  - name: while one node awaits repair, each later long hold raises an alert of its own
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_shim_ready{instance="shim"}', values: 1+0x90}
+      - {series: 'node_readiness_rule_oldest_hold_timestamp_seconds{instance="shim", rule="gpu"}', values: 0+0x90}
+      - series: node_readiness_rule_latest_long_hold_timestamp_seconds{instance="shim", rule="gpu"}
+        values: _x30 0+0x19 1200+0x19 2400+0x9 0+0x10
+    alert_rule_test:
+      - {eval_time: 45m, alertname: NodeReadinessAnotherHeldTooLong}
+      - eval_time: 55m
+        alertname: NodeReadinessAnotherHeldTooLong
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: gpu, since: "1200"}
+            exp_annotations:
+              summary: One more node has been held for too long.
+              description: Rule gpu has also held a node since 1970-01-01 00:20:00 +0000 UTC. See `kubectl readiness status gpu`.
+      - eval_time: 75m
+        alertname: NodeReadinessAnotherHeldTooLong
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: gpu, since: "2400"}
+            exp_annotations:
+              summary: One more node has been held for too long.
+              description: Rule gpu has also held a node since 1970-01-01 00:40:00 +0000 UTC. See `kubectl readiness status gpu`.
+      - {eval_time: 85m, alertname: NodeReadinessAnotherHeldTooLong}
+
+  - name: nodes that fail after bootstrap alert, but not those under maintenance
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_shim_ready{instance="shim"}', values: 1+0x20}
+      - series: node_readiness_rule_released_failing_nodes{instance="shim", rule="cni", reason="bootstrap_complete"}
+        values: 40+0x20
+      - {series: 'node_readiness_rule_released_failing_nodes{instance="shim", rule="csi", reason="cordoned"}', values: 2+0x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodeReadinessReleasedButFailing}
+      - eval_time: 16m
+        alertname: NodeReadinessReleasedButFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: cni}
+            exp_annotations:
+              summary: Nodes in service fail a rule that has released them.
+              description: >-
+                40 node(s) fail rule cni, which acts only at bootstrap. New nodes may be held.
+                See `kubectl readiness status cni`.
+
+  - name: an override alerts in its last half hour, and a suspended rule after an hour
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_shim_ready{instance="shim"}', values: 1+0x130}
+      - series: node_readiness_rule_override_end_timestamp_seconds{instance="shim", rule="gpu"}
+        values: 7200+0x119 stale
+      - {series: 'node_readiness_rule_suspended{instance="shim", rule="cni"}', values: 1+0x130}
+      - {series: 'node_readiness_rule_suspended{instance="shim", rule="gpu"}', values: 0+0x130}
+    alert_rule_test:
+      - {eval_time: 89m, alertname: NodeReadinessOverrideEnding}
+      - eval_time: 95m
+        alertname: NodeReadinessOverrideEnding
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: gpu}
+            exp_annotations:
+              summary: An override on all of a rule's nodes is about to end.
+              description: In 25m 0s rule gpu holds failing nodes again. See `kubectl readiness status gpu`.
+      - {eval_time: 121m, alertname: NodeReadinessOverrideEnding}
+      - {eval_time: 59m, alertname: NodeReadinessRuleSuspended}
+      - eval_time: 61m
+        alertname: NodeReadinessRuleSuspended
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: cni}
+            exp_annotations:
+              summary: A rule has been left suspended.
+              description: Rule cni holds no failing node and releases no healthy one, not even a new one.

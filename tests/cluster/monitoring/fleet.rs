@@ -180,6 +180,20 @@ impl Fleet {
             rule("old", CNI, json!({"nodeSelector": {"matchLabels": {"pool": "main"}}, "taint": taint}));
         crate::crd::without_checks(cluster, async || drop(cluster.create_rule(old).await)).await;
 
+        // These leave `gpu` as it is. The two holds are older than any that an agent here could have made.
+        let spared = json!({"nodeSelector": {"matchLabels": {"pool": "main"}}, "suspend": true});
+        let uid = cluster.create_rule(rule("paused", GPU, spared)).await;
+        for (node, hours) in [("node-a", 2), ("node-b", 1)] {
+            let since = jiff::Timestamp::now() - Span::new().hours(hours);
+            let held = json!({"rule-name": "paused", "key": "readiness.k8s.io/paused", "effect": "NoSchedule", "since": since});
+            cluster.add_taint(node, "readiness.k8s.io/paused").await;
+            cluster
+                .set_annotation(node, &format!("readiness.k8s.io/held-{uid}"), Some(&held.to_string()))
+                .await;
+        }
+        cluster.plugin(["release", "--all", "--rule=trial", "--for=80m", "--reason=a test"]).await.ok();
+        fs::remove_file(self.folder.path().join("cni")).unwrap();
+
         for name in shipped::alerts().keys().filter(|name| *name != SHIM_DOWN) {
             let look = async || self.prometheus.query_in_an_hour(&alert_query(name)).await;
             eventually(&format!("{name} to have data"), look, |samples| !samples.is_empty()).await;
@@ -232,7 +246,7 @@ impl Fleet {
     }
 
     async fn series_go_with_their_rule_or_probe(&self) {
-        for name in ["gpu", "cni", "old"] {
+        for name in ["gpu", "cni", "old", "paused"] {
             self.cluster.delete_rule(name).await;
         }
         self.agents.iter().for_each(|agent| agent.write_probes("probes: []"));

@@ -1,4 +1,4 @@
-use harness::{Agent, Cluster, NodeExt, rule, unique};
+use harness::{Agent, Cluster, NodeExt, eventually, rule, unique};
 use serde_json::json;
 
 use super::{CONDITION, assert_says, exits, key};
@@ -36,7 +36,8 @@ async fn it_frees_a_node_whose_agent_is_dead_in_one_write_and_the_agent_respects
 
     agent.set_boot_id("next");
     agent.restart().await;
-    cluster.plugin(["wait", &id, "--boot-id", "next", "--timeout", "60s"]).await.ok();
+    let wait = async || exits(1, cluster.plugin(["wait", &id, "--boot-id=next", "--timeout=0"]).await);
+    eventually("the new boot", wait, |said| said.contains("only an override keeps it open")).await;
     cluster.plugin(["release", &id, "--undo", "--dry-run=client"]).await.ok();
     assert_eq!(recorder.taint_history(&key(&id)).await, [true, false]);
     assert_says(&cluster.plugin(["release", &id, "--undo"]).await.ok(), &["override ended"]);
@@ -73,15 +74,20 @@ async fn a_shared_taint_stays_until_each_rule_that_wants_it_is_overruled() {
 }
 
 #[tokio::test]
-async fn the_taint_of_a_deleted_rule_goes_and_one_of_nobodys_is_reported() {
+async fn the_taint_of_a_deleted_rule_goes_and_one_of_nobodys_too_unless_a_rule_is_named() {
     let cluster = Cluster::shared().await;
     let id = unique("orphan");
     drop(held_node(&cluster, &id).await);
     cluster.delete_rule(&id).await;
     cluster.add_taint(&id, "readiness.k8s.io/stray").await;
-    let said = exits(1, cluster.plugin(["release", &id, "--for", "1h", "--reason", "r"]).await);
-    assert_says(&said, &["still has readiness.k8s.io/stray:NoSchedule"]);
+    let release = || cluster.plugin(["release", &id, "--for", "1h", "--reason", "r"]);
+    assert_says(
+        &release().args(["--rule", &id]).await.ok(),
+        &["still has readiness.k8s.io/stray:NoSchedule"],
+    );
     assert_eq!(cluster.node(&id).await.taint_keys(), ["dedicated", "readiness.k8s.io/stray"]);
+    assert_says(&release().await.ok(), &["removed readiness.k8s.io/stray:NoSchedule"]);
+    assert_eq!(cluster.node(&id).await.taint_keys(), ["dedicated"]);
 }
 
 #[tokio::test]
@@ -89,12 +95,15 @@ async fn a_slip_of_the_hand_changes_nothing() {
     let cluster = Cluster::shared().await;
     let id = unique("slip");
     cluster.create_node(&id, &[], &[]).await;
-    let slips: [(&[&str], &str); 7] = [
+    let slips: [(&[&str], &str); 10] = [
         (&[&id, "--for", "1h"], "--reason"),
         (&[&id, "--reason", "r"], "--for"),
         (&[&id, "--for", "2", "--reason", "r"], "not a duration"),
         (&[&id, "zz-typo", "--for", "1h", "--reason", "r"], "\"zz-typo\" not found"),
         (&[&id, "--rule", "typo", "--for", "1h", "--reason", "r"], "there is no rule"),
+        (&["--all", "--for", "1h", "--reason", "r"], "--rule"),
+        (&["--all", "--rule", "typo", "--for", "1h", "--reason", "r"], "there is no rule"),
+        (&[&id, "--all", "--rule", "typo", "--for", "1h", "--reason", "r"], "cannot be used with"),
         (&["-l", "", "--for", "1h", "--reason", "r", "--dry-run"], "it is empty"),
         (&["-l", "no=such", "--for", "1h", "--reason", "r"], "no node has the labels"),
     ];

@@ -127,3 +127,27 @@ async fn it_and_the_rules_status_show_a_rule_without_nodes_an_unclaimed_taint_an
     cluster.delete_node("failing").await;
     harness::eventually_eq("the named nodes", names, json!([null, ["passing"]])).await;
 }
+
+#[tokio::test]
+async fn it_counts_the_nodes_that_are_released_but_failing_now() {
+    let (cluster, id) = (harness::Cluster::shared().await, harness::unique("spared"));
+    cluster.create_node(&id, &[("test", &id)], &[&key(&id)]).await;
+    cluster.create_rule(rule(&id, CONDITION, json!({"enforcementMode": "bootstrap-only"}))).await;
+    let _agent = cluster.agent(&id).start().await;
+    let count = async || {
+        cluster.plugin(["status", &id, "-o", "json"]).await.json()["rules"][0]["releasedFailing"].take()
+    };
+    assert_eq!(count().await, 0, "a held node is not released");
+    cluster.set_condition(&id, CONDITION, "True").await;
+    cluster.wait_released(&id, &key(&id)).await;
+    assert_eq!(count().await, 0);
+    cluster.set_condition(&id, CONDITION, "False").await;
+    assert_eq!(count().await, 1);
+    assert_says(
+        &cluster.plugin(["status", &id]).await.ok(),
+        &[
+            "has 1 node released, but failing now",
+            "is False (set by another writer), but bootstrap is complete",
+        ],
+    );
+}

@@ -3,7 +3,7 @@ use std::fs;
 use harness::{Cluster, Process, eventually, rule, scratch, unique};
 use serde_json::json;
 
-use super::{CONDITION, assert_says, exits};
+use super::{CONDITION, assert_says, documented, exits, shell};
 
 #[tokio::test]
 async fn it_passes_only_once_the_new_boot_has_been_judged_and_released() {
@@ -54,4 +54,20 @@ async fn a_hold_that_is_only_put_off_counts_as_a_hold() {
     let look = async || exits(1, cluster.plugin(["wait", &id, "--timeout", "1s"]).await);
     let said = eventually("the deferral", look, |said| said.contains("holdAfter has not passed")).await;
     assert_says(&said, &[&format!("gave up on {id} after 1s")]);
+}
+
+#[tokio::test]
+async fn the_manuals_maintenance_script_uncordons_only_a_node_that_passes_for_itself() {
+    let (cluster, id, folder) = (Cluster::shared().await, unique("work"), scratch());
+    cluster.create_node(&id, &[("test", &id)], &[]).await;
+    cluster.create_rule(rule(&id, CONDITION, json!({}))).await;
+    cluster.patch_node(&id, json!({"spec": {"unschedulable": true}})).await;
+    let _agent = cluster.agent(&id).start().await;
+    cluster.plugin(["release", &id, "--for=1h", "--reason=forgotten"]).await.ok();
+    let script = documented("maintenance.md", "Bring it back").replace("worker-1", &id).replace("15m", "0");
+    for (status, code, is_cordoned) in [("False", 1, Some(true)), ("True", 0, None)] {
+        cluster.set_condition(&id, CONDITION, status).await;
+        exits(code, shell(&cluster, folder.path(), &script).await);
+        assert_eq!(cluster.node(&id).await.spec.unwrap().unschedulable, is_cordoned);
+    }
 }

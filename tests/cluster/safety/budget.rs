@@ -195,8 +195,9 @@ async fn a_percentage_goes_by_the_count_in_the_status_at_the_time_and_is_one_nod
     let scene = Scene::new().await;
     let uid = scene.add_rule(json!({"maxHeld": "30%"})).await;
     let status = format!("{}/{}/status", harness::RULES, scene.name);
-    let count = async |matched: u32| {
-        let summary = json!({"matched": matched, "held": 0, "released": matched, "deferred": 0, "failed": 0});
+    let count = async |served: u32| {
+        let summary =
+            json!({"matched": 99, "served": served, "held": 0, "released": 99, "deferred": 0, "failed": 0});
         scene.rest().merge_patch(&status, &json!({"status": {"summary": summary}})).await.unwrap();
     };
     take_slot_as_another_node(&scene, &uid).await;

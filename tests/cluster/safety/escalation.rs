@@ -130,7 +130,7 @@ async fn a_node_that_recovers_because_it_is_being_drained_keeps_its_slot() {
 }
 
 #[tokio::test]
-async fn a_node_that_is_escalated_again_on_an_old_slot_counts_for_all_of_per() {
+async fn a_node_that_is_deleted_with_an_old_slot_counts_for_all_of_per() {
     const PER: Duration = Duration::from_secs(8);
     let scene = Scene::on(Cluster::private().start().await, true).await;
     scene.add_rule(json!({"escalate": {"after": "1s", "per": format!("{PER:?}")}})).await;
@@ -142,8 +142,6 @@ async fn a_node_that_is_escalated_again_on_an_old_slot_counts_for_all_of_per() {
     scene.report("True").await;
     scene.unstuck().await;
     let_pass(PER).await;
-    scene.report("False").await;
-    scene.stuck(&scene.name).await;
 
     drop(first);
     let replaced_at = Timestamp::now();
@@ -162,7 +160,7 @@ async fn a_node_that_is_escalated_again_on_an_old_slot_counts_for_all_of_per() {
 #[tokio::test]
 async fn a_restarted_agent_does_not_give_up_the_slot_of_a_node_that_is_being_drained() {
     let scene = Scene::tainted().await;
-    scene.add_rule(json!({"escalate": {"after": "1s"}})).await;
+    let slots = format!("{}-stuck", scene.add_rule(json!({"escalate": {"after": "1s"}})).await);
     let mut agent = scene.launch().args(NO_SETTLING).start().await;
     scene.stuck(&scene.name).await;
     scene.patch_node(&scene.name, json!({"spec": {"unschedulable": true}})).await;
@@ -170,9 +168,9 @@ async fn a_restarted_agent_does_not_give_up_the_slot_of_a_node_that_is_being_dra
     scene.unstuck().await;
     agent.restart().await;
     scene.report("False").await;
-    let look = async || scene.node(&scene.name).await.condition(STUCK).is_some();
-    // It waits until no deletion by the last process can land any more.
-    harness::eventually_within(harness::PATIENCE * 2, "the escalation", look, |is_stuck| *is_stuck).await;
+    scene.held().await;
+    scene.settle().await;
+    assert_eq!(slot_holders(&scene, &slots).await, [scene.name.as_str()]);
     assert!(scene.requests_by(&agent.identity).iter().all(|request| request.verb != "delete"));
 }
 

@@ -166,7 +166,7 @@ impl Fleet {
 
     async fn a_shim_counts_the_deferred(&self) {
         let shim = self.cluster.shim().start().await;
-        let summary = json!({"matched": 49, "held": 2, "deferred": 42, "released": 5, "failed": 0});
+        let summary = json!({"matched": 49, "held": 2, "deferred": 42, "released": 5, "failed": 0, "served": 49, "releasedFailing": 0});
         self.cluster.wait_rule(RULE, &summary.to_string(), |rule| rule["status"]["summary"] == summary).await;
         let labels = [("rule", RULE), ("reason", "budget")];
         assert_eq!(shim.metric("node_readiness_rule_deferred_nodes", &labels).await, Some(42.0));

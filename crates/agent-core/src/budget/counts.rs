@@ -1,4 +1,4 @@
-//! How many nodes a rule matches, for a `maxHeld` in percent.
+//! How many of a rule's nodes have served, for a `maxHeld` in percent.
 //!
 //! The count is in the rule's status, which the watch does not carry. So it is read only when it matters: before
 //! each try for a slot, and now and then while the rule waits for one.
@@ -77,10 +77,10 @@ impl Counts {
         now: Duration,
     ) {
         let (count, work) = (self.0.entry(name.to_owned()).or_default(), Work::CountNodes(name.to_owned()));
-        let matched = reply.as_ref().ok().and_then(Rule::matched);
-        rules.set_matched(name, matched);
+        let served = reply.as_ref().ok().and_then(Rule::served);
+        rules.set_served(name, served);
         (count.is_in_flight, count.is_for_this_try) = (false, true);
-        count.next_at = now + PAUSE_PER_NODE.saturating_mul(matched.unwrap_or(0)).max(SHORTEST_PAUSE);
+        count.next_at = now + PAUSE_PER_NODE.saturating_mul(served.unwrap_or(0)).max(SHORTEST_PAUSE);
         match reply {
             Ok(_) => retries.succeed(&work),
             Err(failure) => {

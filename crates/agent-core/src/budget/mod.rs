@@ -1,9 +1,11 @@
 //! The slots of `maxHeld` and `escalate`: taking one before a hold or an escalation, and freeing it when it backs none.
+//! A hold that began without a slot, and has to count, gets an extra one afterwards.
 //!
 //! One request on the Leases is open at a time, beside whatever is done to the Node. Nothing that fails here
 //! delays any other work: the rule defers, and that is all.
 
 mod counts;
+mod head_start;
 mod owned;
 mod waiting;
 
@@ -15,12 +17,12 @@ use std::{
 use rules::{
     AgentState, NodeView, Rule,
     client::{Event, Failure, FailureKind},
-    slots::Slot,
+    slots::{self, Slot},
 };
 
 use crate::{Lease, Plan, Request, Work, retries::Retries};
 
-pub use self::counts::Counts;
+pub use self::{counts::Counts, head_start::HeadStart};
 use self::{
     owned::{Owned, Trust},
     waiting::Waiting,
@@ -50,8 +52,6 @@ pub struct Budget {
     may_have_slots: bool,
     has_asked: bool,
     barrier: Option<Barrier>,
-    /// By Lease UID: until when a deletion by an earlier process could still take an escalation's slot away.
-    inherited_until: BTreeMap<String, Duration>,
 }
 
 /// A delayed taint write, by this process or the last, may still land and need its slot. So write a heartbeat
@@ -65,8 +65,8 @@ struct Barrier {
 struct Create {
     /// A rule's UID, or the id of its escalations' slots.
     id: String,
-    /// How many slots the rule had when `index` was picked.
-    limit: u32,
+    /// How many slots the rule had when `index` was picked. `None` for an extra slot.
+    limit: Option<u32>,
     index: u32,
 }
 
@@ -92,7 +92,6 @@ impl Budget {
             may_have_slots: false,
             has_asked: false,
             barrier: None,
-            inherited_until: BTreeMap::new(),
         }
     }
 
@@ -200,9 +199,6 @@ impl Budget {
         for lease in leases {
             if lease.holder == self.node_name && self.owned.see(lease.slot.clone()) {
                 self.may_have_slots = true;
-                if lease.slot.is_for_escalation() {
-                    self.inherited_until.insert(lease.slot.lease_uid.clone(), now + LATEST_LANDING);
-                }
                 self.raise_barrier(now);
             }
         }
@@ -228,22 +224,13 @@ impl Budget {
 
     /// Tells `state` which slots are safe to hold the node with, and which rules wait for one.
     pub fn refresh(&mut self, rules: &[Rule], state: &mut AgentState, retries: &mut Retries, now: Duration) {
-        self.may_have_slots |= rules
-            .iter()
-            .any(|rule| rule.escalate().is_some() || rule.spec().is_some_and(|spec| spec.max_held.is_some()));
+        self.may_have_slots |=
+            rules.iter().any(|rule| rule.escalate().is_some() || rule.max_held().is_some());
         if !state.rules_are_current {
             self.clear_queues();
         }
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
-        for (lease_uid, _) in self.inherited_until.extract_if(.., |_, until| *until <= now) {
-            self.owned.trust_inherited(&lease_uid);
-            (self.listed, self.reply_is_stale) = (None, true);
-        }
-        let inherited = self.owned.iter().filter(|(_, trust)| *trust == Trust::Inherited);
-        state.inherited_slots = inherited
-            .filter_map(|(slot, _)| Some((slot.clone(), *self.inherited_until.get(&slot.lease_uid)?)))
-            .collect();
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
         state.slots = confirmed.map(|(slot, _)| slot.clone()).collect();
         self.waiting.refresh(rules, state, &mut retries.rng, now);
@@ -261,7 +248,11 @@ impl Budget {
         self.owned.retain(|slot| !slot.is_for_escalation() || slot.node_uid == node.uid);
         self.owned.unconfirm(|slot| !plan.is_about_to_use(&slot.rule_uid) || !plan.needs(slot));
         let wanted = BTreeMap::from_iter(plan.slots_wanted.iter().copied());
-        self.creates.retain(|create| wanted.get(create.id.as_str()) == Some(&create.limit));
+        let uncounted = self.uncounted(plan, node);
+        self.creates.retain(|Create { id, limit, .. }| match limit {
+            Some(limit) => wanted.get(id.as_str()) == Some(limit),
+            None => uncounted.contains(id.as_str()),
+        });
         self.deletes = self.useless(plan, &wanted, node, retries, now);
         let (mut request, mut replan) = (None, false);
         if self.in_flight.is_none() {
@@ -278,6 +269,7 @@ impl Budget {
                 let is_refused;
                 (must_list, is_refused) = self.queue_creates(plan, node, retries, now);
                 replan |= is_refused;
+                must_list |= self.queue_extras(&uncounted, retries, now);
             }
             self.listed = None;
             if !must_list {
@@ -291,7 +283,7 @@ impl Budget {
         let waits = |id: &str| plan.awaits_slot(id);
         self.waiting.retain(waits);
         retries.forget(|work| match work {
-            Work::TakeSlot(uid) => !waits(uid),
+            Work::TakeSlot(uid) => !waits(uid) && !uncounted.contains(uid.as_str()),
             Work::FreeSlot(uid) => self.owned.iter().all(|(slot, _)| slot.rule_uid != *uid),
             _ => false,
         });
@@ -374,7 +366,7 @@ impl Budget {
                 (_, Some(leases)) => {
                     let open: Vec<u32> = waiting::open(leases.iter(), uid, max_held).collect();
                     if let Some(index) = retries.rng.choice(open) {
-                        self.creates.push_back(Create { id: uid.to_owned(), limit: max_held, index });
+                        self.creates.push_back(Create { id: uid.to_owned(), limit: Some(max_held), index });
                         continue;
                     }
                     self.waiting.refuse_as_full(uid);
@@ -383,6 +375,30 @@ impl Budget {
             is_refused = true;
         }
         (false, is_refused)
+    }
+
+    /// The UIDs of the rules whose hold counts against their budget, and has no slot that is going to stay.
+    fn uncounted<'a>(&self, plan: &Plan<'a>, node: &NodeView) -> BTreeSet<&'a str> {
+        let kept =
+            self.owned.iter().filter(|(slot, trust)| slot.node_uid == node.uid && *trust != Trust::Doomed);
+        let kept = BTreeSet::from_iter(kept.map(|(slot, _)| slot.rule_uid.as_str()));
+        plan.counted_holds.iter().copied().filter(|uid| !kept.contains(uid)).collect()
+    }
+
+    /// Picks an extra slot for each of these rules. Returns whether the Leases must be listed first, in case the node
+    /// has a slot that we do not know of.
+    fn queue_extras(&mut self, uncounted: &BTreeSet<&str>, retries: &mut Retries, now: Duration) -> bool {
+        for &uid in uncounted {
+            if !retries.is_due(&Work::TakeSlot(uid.to_owned()), now) {
+                continue;
+            }
+            if self.listed.is_none() {
+                return retries.is_due(&Work::ListSlots, now);
+            }
+            let index = retries.rng.u32(slots::EXTRA);
+            self.creates.push_back(Create { id: uid.to_owned(), limit: None, index });
+        }
+        false
     }
 
     fn is_audit_due(&self, retries: &Retries, now: Duration) -> bool {

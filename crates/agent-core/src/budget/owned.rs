@@ -63,15 +63,6 @@ impl Owned {
         self.slots.sort_by_key(|(slot, trust)| (Reverse((*trust).min(Trust::Created)), slot.index));
     }
 
-    /// No earlier process can delete it any more, so it is as good as one that this process has created.
-    pub fn trust_inherited(&mut self, lease_uid: &str) {
-        let inherited =
-            self.iter().filter(|(slot, trust)| *trust == Trust::Inherited && slot.lease_uid == lease_uid);
-        for slot in Vec::from_iter(inherited.map(|(slot, _)| slot.clone())) {
-            self.set(slot, Trust::Created);
-        }
-    }
-
     pub fn retain(&mut self, exists: impl Fn(&Slot) -> bool) {
         self.slots.retain(|(slot, _)| exists(slot));
     }

@@ -11,7 +11,7 @@ use rules::{AgentState, Moment, NodeView, Rule};
 
 use crate::{
     Config, Input, Report, Request, Role,
-    budget::{Budget, Counts},
+    budget::{Budget, Counts, HeadStart},
     competing_writers::CompetingWriters,
     contact::Contact,
     own_node::OwnNode,
@@ -37,6 +37,7 @@ pub struct Core {
     writer: Writer,
     budget: Budget,
     counts: Counts,
+    head_start: HeadStart,
     competitors: CompetingWriters,
     retries: Retries,
     requests: VecDeque<Request>,
@@ -79,6 +80,7 @@ impl Core {
             writer: Writer::default(),
             budget: Budget::new(config.node_name.clone(), now.uptime),
             counts: Counts::default(),
+            head_start: HeadStart::new(config.rule_spread),
             competitors: CompetingWriters::default(),
             requests: VecDeque::new(),
             schedule: Schedule::default(),

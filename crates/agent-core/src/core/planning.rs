@@ -53,6 +53,7 @@ impl Core {
             self.retries.deadlines().chain(self.budget.deadlines()).chain(self.competitors.deadlines());
         let deadlines = deadlines
             .chain(self.counts.deadlines())
+            .chain(self.head_start.deadlines())
             .chain([self.writer.paused_until])
             .chain(wake_in.map(|wait| now.uptime + wait));
         self.schedule.wake_at = deadlines.filter(|at| *at > now.uptime).min();
@@ -93,6 +94,7 @@ impl Core {
         let uid = node.map_or("", |node| &node.uid);
         if self.schedule.node_uid != uid {
             uid.clone_into(&mut self.schedule.node_uid);
+            state.has_served = false;
             state.streaks.clear();
             state.sightings.clear();
             state.hold_ages.clear();
@@ -147,6 +149,7 @@ impl Core {
         let mut plan = plan(node, self.rules.rules(), &self.state, self.writer.retry_size, now);
         let (wake_in, is_complete) = (plan.wake_in, self.state.rules_are_current);
         if is_complete {
+            self.head_start.hold_back(&mut plan, self.rules.rules(), now.uptime);
             let counts = self.counts.ask(&mut plan, &self.rules, &mut self.retries, now.uptime);
             self.requests.extend(counts.into_iter().map(Request::ReadRule));
             let (request, replan) = self.budget.act(&plan, node, &mut self.retries, now.uptime);

@@ -190,6 +190,8 @@ impl<'a> Publication<'a> {
 fn record(node: &NodeView, agent: &AgentState) -> AgentRecord {
     let this_boot = node.annotations.agent.as_ref().filter(|record| record.boot_id == agent.boot.id);
     AgentRecord {
+        format: AgentRecord::FORMAT,
+        served: agent.has_served,
         mode: agent.mode,
         boot_id: agent.boot.id.clone(),
         // The kernel's figure moves whenever the clock is set; the first one recorded stands.

@@ -1,13 +1,6 @@
 //! A node keeps its last readiness taint while another rule cannot say yet whether it wants its own.
 
-use k8s_openapi::api::core::v1::Taint;
-
-use rules::{Effect, Evidence, Finding, Intent, Judgement, NodeView, names::is_readiness_key};
-
-/// Whether the taint is ours and keeps pods off.
-pub(super) fn closes(taint: &Taint) -> bool {
-    is_readiness_key(&taint.key) && taint.effect != Effect::PreferNoSchedule.as_str()
-}
+use rules::{Effect, Evidence, Finding, Intent, Judgement, NodeView};
 
 /// Whether the rule may yet hold the node: it is about to, or one of its probes has never passed in this boot.
 pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {

@@ -7,7 +7,7 @@ use std::{
 
 use rules::{
     AGENT_READY, AgentState, Draft, Escalation, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule,
-    TaintWrite, Target, Wait, judge,
+    Service, TaintWrite, Target, Wait, judge, keeps_pods_off,
     slots::{self, Slot},
     unknown_rules, voids_bootstrap,
 };
@@ -32,6 +32,8 @@ pub struct Plan<'a> {
     pub outstanding: BTreeSet<Target>,
     /// The id and number of each set of slots from which a rule needs one.
     pub slots_wanted: Vec<(&'a str, u32)>,
+    /// The UIDs of the rules whose hold counts against their budget, whether or not that has room.
+    pub counted_holds: Vec<&'a str>,
     /// The id and name of each rule to look up. If the API server says that it is gone, the id joins
     /// [`AgentState::gone`].
     pub unknown_rules: Vec<(&'a String, &'a String)>,
@@ -210,10 +212,10 @@ impl<'a> Planner<'a> {
         let counted = self.groups.keys().filter(|t| is_there(t) || !self.agent.backoffs.contains_key(t));
         let mut draft = Draft::new(self.node, self.rules, self.agent, self.now);
         counted.for_each(|target| self.add(&mut draft, target, false));
-        if draft.finish().is_none_or(|write| write.taints.iter().any(last_taint::closes)) {
+        if draft.finish().is_none_or(|write| write.taints.iter().any(keeps_pods_off)) {
             return;
         }
-        let closing: Vec<_> = self.node.taints.iter().filter(|taint| last_taint::closes(taint)).collect();
+        let closing: Vec<_> = self.node.taints.iter().filter(|taint| keeps_pods_off(taint)).collect();
         let last = self.groups.iter_mut().find(|(target, group)| {
             matches!(target, Target::Taint(id) if closing.iter().any(|taint| id.is(taint)))
                 && group.judgements.iter().all(|judgement| judgement.intent != Intent::Overridden)
@@ -231,18 +233,26 @@ impl<'a> Planner<'a> {
 
     fn plan_slots(&mut self) {
         let (node, mut users, mut wanted) = (self.node, BTreeSet::new(), Vec::new());
+        let mut counted = Vec::new();
         for (target, judgement) in self.judgements() {
             let (rule, is_due) = (judgement.rule, !self.is_paused(target));
             // Someone may have removed the annotation and left the taint.
             if (judgement.tainted && judgement.intent.wants_taint()) || (adds_taint(judgement) && is_due) {
                 users.insert(rule.uid.as_str());
             }
-            let max_held = rule.max_held();
             // Until the `agent` annotation names this agent, another on the same node may free the slot as unused.
-            let max_held =
-                max_held.filter(|_| judgement.intent == Intent::NeedsSlot && is_due && self.is_recorded());
-            wanted.extend(max_held.map(|most| (rule.uid.as_str(), most)));
+            let Some(max_held) = rule.max_held().filter(|_| self.is_recorded()) else { continue };
+            if judgement.intent == Intent::NeedsSlot && is_due {
+                wanted.push((rule.uid.as_str(), max_held));
+            }
+            let held = node.annotations.ledger.held.get(&rule.uid);
+            let stays =
+                judgement.tainted && !matches!(judgement.intent, Intent::Release | Intent::Overridden);
+            if stays && held.is_some_and(|held| held.service == Some(Service::Serving)) {
+                counted.push(rule.uid.as_str());
+            }
         }
+        self.plan.counted_holds = counted;
         let held = node.annotations.ledger.held.iter().filter(|(_, held)| node.has_taint(&held.taint));
         users.extend(held.map(|(uid, _)| uid.as_str()));
         (self.plan.slot_users, self.plan.slots_wanted) = (Some((node.uid.as_str(), users)), wanted);
@@ -272,7 +282,7 @@ impl<'a> Planner<'a> {
             ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
         let mut shown = node.conditions.iter().filter(|(_, shown)| shown.reason == HELD_TOO_LONG);
         self.plan.may_be_replaced =
-            shown.any(|(name, _)| self.publication.is_owed(name)) || node.is_being_drained();
+            shown.any(|(name, _)| self.publication.is_owed(name)) || node.is_cordoned();
     }
 
     /// Adds what the rules of one taint want. With `in_order`, a group that waits adds only what is urgent.

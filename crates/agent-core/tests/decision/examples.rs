@@ -3,64 +3,10 @@
 use std::time::Duration;
 
 use agent_core::Change;
-use rules::{AgentState, Boot, NodeView, Rule, Status, Wait, overrides::Override};
-use serde_json::{Value, json};
+use rules::{Status, Wait, overrides::Override};
+use serde_json::json;
 
-use crate::fixtures::*;
-
-struct Bench {
-    node: NodeView,
-    rules: Vec<Rule>,
-    agent: AgentState,
-    steps: Vec<Step>,
-}
-
-impl Bench {
-    /// A released node, on which another writer reports `C` as True at second 0.
-    fn new(changes: Value) -> Self {
-        let agent = agent(Boot { id: "first".into(), time: at(0).wall }, at(0));
-        let mut bench = Self { node: node(), rules: vec![rule("r", changes)], agent, steps: Vec::new() };
-        assert!(!bench.report(Status::True, 0));
-        bench
-    }
-
-    fn is_held_at(&mut self, second: u64) -> bool {
-        self.steps = follow(&mut self.node, &self.rules, &mut self.agent, at(second));
-        self.node.taints.iter().any(|taint| taint.key == KEY)
-    }
-
-    fn report(&mut self, status: Status, second: u64) -> bool {
-        self.node.conditions.insert("C".into(), condition(status, at(second)));
-        self.is_held_at(second)
-    }
-
-    fn restart(&mut self, second: u64) -> bool {
-        self.agent = agent(self.agent.boot.clone(), at(second));
-        self.is_held_at(second)
-    }
-
-    fn reboot(&mut self, second: u64) -> bool {
-        self.agent.boot = Boot { id: format!("boot-at-{second}"), time: at(second).wall };
-        self.restart(second)
-    }
-
-    fn wakes_in(&self) -> u64 {
-        let Some(Step::Idle(Some(wait))) = self.steps.last() else { panic!("{:?}", self.steps) };
-        wait.as_secs()
-    }
-
-    fn waits_for(&self) -> Option<Wait> {
-        self.node.annotations.ledger.pending.get("uid-r").map(|pending| pending.wait)
-    }
-
-    fn said(&self) -> Vec<String> {
-        let decisions = self.steps.iter().flat_map(|step| match step {
-            Step::Write(Change::Taints(write)) => write.decisions.as_slice(),
-            _ => &[],
-        });
-        decisions.map(ToString::to_string).collect()
-    }
-}
+use crate::{bench::Bench, fixtures::*};
 
 #[test]
 fn a_release_says_how_long_the_hold_was_and_why_it_ended() {
@@ -182,4 +128,15 @@ fn while_the_rules_are_in_doubt_no_taint_moves_and_no_new_boot_is_recorded() {
     bench.agent.boot.id = "second".into();
     bench.is_held_at(30);
     assert_eq!(bench.steps, [Step::Idle(None)]);
+}
+
+#[test]
+fn hold_after_starts_when_the_override_on_a_rule_ends() {
+    let mut bench = Bench::new(json!({"holdAfter": "30s"}));
+    assert!(!bench.report(Status::False, 10) && bench.is_held_at(40));
+    let order = rules::RuleOverride { until: at(100).wall, reason: String::new(), author: None };
+    bench.rules[0].stored_override = Some(Ok(order));
+    assert!(!bench.is_held_at(50));
+    assert_eq!(bench.wakes_in(), 50);
+    assert_eq!([100, 129, 130].map(|second| bench.is_held_at(second)), [false, false, true]);
 }

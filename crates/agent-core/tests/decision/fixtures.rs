@@ -6,30 +6,14 @@ use agent_core::{Change, plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{AGENT_READY, AgentState, Boot, Condition, Moment, NodeView, Rule, Status, Verdict, slots::Slot};
-use serde_json::{Value, json};
 
-pub const KEY: &str = "readiness.k8s.io/a";
+pub use crate::specs::{KEY, rule};
+
 pub const HEARTBEAT: Duration = Duration::from_secs(300);
 
 pub fn at(seconds: u64) -> Moment {
     let wall = Timestamp::from_second(1_800_000_000 + seconds.cast_signed()).unwrap();
     Moment { wall, uptime: Duration::from_secs(seconds) }
-}
-
-pub fn rule(name: &str, changes: Value) -> Rule {
-    Rule::new(name, format!("uid-{name}"), spec(changes))
-}
-
-/// A continuous rule on condition `C` and taint [`KEY`] for nodes in pool `x`, with `changes` laid over it.
-pub fn spec(changes: Value) -> rules::Spec {
-    let mut spec = json!({
-        "nodeSelector": {"matchLabels": {"pool": "x"}},
-        "conditions": [{"type": "C", "requiredStatus": "True"}],
-        "enforcementMode": "continuous",
-        "taint": {"key": KEY, "effect": "NoSchedule"},
-    });
-    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    serde_json::from_value(spec).unwrap()
 }
 
 pub fn node() -> NodeView {

@@ -48,10 +48,11 @@ fn a_status_says_where_a_node_is_and_whether_its_agent_is_behind() {
             (hold_state, disagrees, words.into())
         );
         assert_eq!(found.since, (hold_state != Released).then_some(at(1).wall), "{words}");
-        tally.count(&found);
+        tally.count_on(&node, &found);
     }
     assert_eq!((tally.matched(), tally.held, tally.released, tally.all_deferred()), (9, 2, 6, 1));
-    assert_eq!(tally.oldest_hold, Some(at(1).wall));
+    assert_eq!(tally.hold_starts, [at(1).wall].into());
+    assert_eq!(tally.spared, [(rules::Spared::BootstrapComplete, 1)].into());
     assert_eq!(
         [Held, Deferred(Wait::Budget), Released].map(HoldState::as_str),
         ["held", "deferred", "released"]

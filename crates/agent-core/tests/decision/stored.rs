@@ -95,7 +95,7 @@ fn an_override_takes_a_taint_off_at_once_unless_another_rule_wants_it() {
     for (named, is_kept) in [("r", true), ("*", false)] {
         let node = NodeView { taints: vec![taint(KEY, "NoSchedule")], ..listing(&[("False", 0)]) };
         let order = Override { rules: [named.into()].into(), until: at(9).wall, reason: String::new() };
-        let patch = set_overrides(&node, &rules, &order.clone().into(), at(1).wall);
+        let patch = set_overrides(&node, &rules, &order.clone().into(), at(1).wall).unwrap();
         assert_eq!(patch["spec"]["taints"] != json!([]), is_kept);
         assert_eq!(patch["metadata"]["annotations"]["readiness.k8s.io/override"], json!(order).to_string());
     }
@@ -107,7 +107,7 @@ fn an_override_lets_go_for_a_deleted_rule_only_if_it_names_it() {
     follow(&mut node, &[rule("gone", json!({}))], &mut agent(Boot::default(), at(0)), at(0));
     let is_released = ["gone", "other"].map(|named| {
         let order = Override { rules: [named.into()].into(), until: at(9).wall, reason: String::new() };
-        set_overrides(&node, &[], &order.into(), at(1).wall)["spec"]["taints"] == json!([])
+        set_overrides(&node, &[], &order.into(), at(1).wall).unwrap()["spec"]["taints"] == json!([])
     });
     assert_eq!(is_released, [true, false]);
 }

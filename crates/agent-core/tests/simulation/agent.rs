@@ -19,7 +19,7 @@ use crate::{
     nodes::FENCED,
     rule_watch::RuleWatch,
     safety::Knowledge,
-    scenario::{Adversary, HEARTBEAT, Kind, NOISE, OUTAGE, PROBED, SETTLE, has_taint, millis},
+    scenario::{Adversary, HEARTBEAT, Kind, NOISE, OUTAGE, PROBED, SETTLE, has_taint, is_cordoned, millis},
     world::{Happening, Process, World, wall},
 };
 
@@ -268,6 +268,7 @@ impl World {
                 at: now,
                 wall: moment.wall,
                 reports_count_from: now,
+                saw_cordon: core.node().is_some_and(is_cordoned),
                 mode,
             });
             if let Request::WriteNode { write, .. } = &request

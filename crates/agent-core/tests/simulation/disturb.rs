@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rules::{MaxHeld, Mode, Rule, Spec, Status, client::FailureKind, duration::whole_seconds};
+use rules::{Mode, Rule, RuleOverride, Spec, Status, client::FailureKind, duration::whole_seconds};
 use serde_json::{Value, json};
 
 use crate::{
     network::Watch,
     scenario::{
-        self, ALARMS, Adversary, FOREIGN, FOREIGN_TAINT, Kind, MAX_AGE, PROBED, TAINTS, Theme, has_taint,
-        millis, one_in,
+        self, ALARMS, Adversary, FOREIGN, FOREIGN_TAINT, Kind, MAX_AGE, PROBED, REMOVAL_TAINT, TAINTS, Theme,
+        has_taint, millis, one_in,
     },
     world::{Happening, World, wall},
 };
@@ -24,7 +24,7 @@ impl World {
         let (status, watch) = (scenario::status(&mut self.rng), self.rng.choice(WATCHES).unwrap());
         let a_while = millis(&mut self.rng, 5000..20_000);
         let kind = if one_in(&mut self.rng, 3) { FOREIGN_TAINT } else { Kind::random(&mut self.rng) };
-        let what = match self.rng.u8(..50) {
+        let what = match self.rng.u8(..53) {
             0..2 => ("a rule is created", self.create_rule()),
             2..5 => ("a rule is edited", self.edit_rule()),
             5..16 => ("a probe changes", self.set_probe(host, PROBED[which], status)),
@@ -47,7 +47,8 @@ impl World {
             40 if self.adversary == Adversary::SecondAgent => ("the node is handed back", self.hand_back()),
             41 => ("the shim frees slots", self.free_slots_of_deleted_nodes()),
             42 => ("a Node's annotations are wiped", self.wipe(host)),
-            43 => ("a node is cordoned or uncordoned", self.toggle_cordon(host)),
+            43 | 50 | 51 => ("a node is cordoned or uncordoned", self.cordon(host, a_while)),
+            52 => ("a person overrides a rule on all nodes", self.overrule_everywhere(a_while)),
             44..46 => (
                 "a probe changes during a freeze",
                 self.change_in_freeze(agent, PROBED[which], status, a_while),
@@ -81,17 +82,15 @@ impl World {
             0 => return self.delete_rule(&rule.name),
             1 => rule.terminating = true,
             // Its status is written.
-            2 | 3 => rule.set_matched(scenario::matched(rng)),
+            2 | 3 => rule.set_served(scenario::served(rng)),
             _ => {
                 let spec = rule.spec().unwrap().clone();
-                let max_held = spec.max_held.map(|most| match (most, rng.u32(1..=2)) {
-                    (MaxHeld::Nodes(_), nodes) => MaxHeld::Nodes(nodes),
-                    (percent, _) => percent,
-                });
+                let max_held = if rng.bool() { scenario::max_held(rng) } else { spec.max_held };
                 let spec = Spec { dry_run: one_in(rng, 6), suspend: one_in(rng, 6), max_held, ..spec };
                 let mut edited = Rule::new(&rule.name, &rule.uid, spec);
-                edited.set_matched(rule.matched());
+                edited.set_served(rule.served());
                 (edited.generation, edited.terminating) = (rule.generation + 1, rule.terminating);
+                edited.stored_override = rule.stored_override;
                 rule = edited;
             }
         }
@@ -207,9 +206,30 @@ impl World {
         self.patch_node(host, json!({"spec": {"taints": taints}}));
     }
 
-    fn toggle_cordon(&mut self, host: usize) {
-        let Some(node) = self.node(host) else { return };
+    /// For good, or for `time`.
+    fn cordon(&mut self, host: usize, time: Duration) {
+        self.toggle_cordon(host);
+        if self.rng.bool() {
+            self.schedule(time, Happening::ToggleCordon(host));
+        }
+    }
+
+    pub fn toggle_cordon(&mut self, host: usize) {
+        let Some(node) = self.node(host).cloned() else { return };
+        if has_taint(&node, REMOVAL_TAINT) || (!node.unschedulable && one_in(&mut self.rng, 3)) {
+            return self.toggle_taint(host, REMOVAL_TAINT);
+        }
         self.patch_node(host, json!({"spec": {"unschedulable": !node.unschedulable}}));
+    }
+
+    /// For `time`, or past the end of the history. An override that is there may be undone instead.
+    fn overrule_everywhere(&mut self, time: Duration) {
+        let Some((mut rule, _)) = self.rng.choice(self.store.rules.values()).cloned() else { return };
+        let until = wall(self.now + if one_in(&mut self.rng, 4) { time * 1000 } else { time }, 0);
+        let is_undone = rule.stored_override.is_some() && self.rng.bool();
+        rule.stored_override =
+            (!is_undone).then(|| Ok(RuleOverride { until, reason: "".into(), author: None }));
+        self.put_rule(rule);
     }
 
     fn wipe(&mut self, host: usize) {

@@ -10,7 +10,7 @@ use rules::{
 use crate::{
     promises::{Case, Sight},
     safety::Knowledge,
-    scenario::{ALARMS, Adversary, ESCALATE_AFTER, Kind, TAINTS, has_taint},
+    scenario::{ALARMS, Adversary, ESCALATE_AFTER, Kind, TAINTS, has_taint, is_cordoned},
     world::{Process, World},
 };
 
@@ -32,6 +32,9 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
             "{uid} escalated without cause"
         );
         assert!(agent.at >= truth.held_at[uid] + ESCALATE_AFTER, "{uid} escalated early");
+        // A narrow guard cannot test that an autoscaler's taint is still absent.
+        assert!(!before.unschedulable && !agent.saw_cordon, "{uid} escalated a cordoned node");
+        world.coverage.extend(held.uncordoned.map(|_| "an escalation after an uncordon"));
         assert!(agent.at >= agent.told.settles_until, "{uid} escalated while settling");
         if agent.told.thawed.1.contains(uid) {
             check_after_freeze(&case);
@@ -82,7 +85,7 @@ pub fn check_free(world: &mut World, process: Process, slot: &Slot) {
         leases.filter(|it| (&it.rule_uid, &it.node_uid) == (&slot.rule_uid, &slot.node_uid)).eq([slot]);
     let running = world.running(process).unwrap();
     let is_first_try = running.freed.insert(slot.lease_uid.clone());
-    let is_drained = running.core.node().is_some_and(|node| node.uid == slot.node_uid && node.unschedulable);
+    let is_drained = running.core.node().is_some_and(|node| node.uid == slot.node_uid && is_cordoned(node));
     assert!(!(slot.is_for_escalation() && is_its_only && is_first_try && is_drained), "it frees {slot:?}");
 }
 
@@ -135,7 +138,7 @@ pub fn check_outcome(world: &World, sight: &Sight, adversary: Adversary) -> bool
     {
         let is_overdue =
             sight.truth.held_at[&case.rule.uid] + ESCALATE_AFTER + Duration::from_secs(15) < world.now;
-        if is_overdue && case.may_be_unmet() && !case.may_be_met() {
+        if is_overdue && !is_cordoned(node) && case.may_be_unmet() && !case.may_be_met() {
             let is_rivals =
                 |slot: &Slot| slot.rule_uid == case.rule.escalation_slots() && slot.node_uid != node.uid;
             assert!(

@@ -19,6 +19,7 @@ mod promises;
 mod rule_watch;
 mod safety;
 mod scenario;
+mod service;
 mod store;
 mod successors;
 mod world;
@@ -32,7 +33,7 @@ use world::{Coverage, World};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A simulation in which nothing happens would pass every check, so each of these must be in 1 history of 500.
-const INTERESTING: [&str; 32] = [
+const INTERESTING: [&str; 42] = [
     "a hold",
     "a hold after a reboot",
     "a hold within a budget",
@@ -50,6 +51,16 @@ const INTERESTING: [&str; 32] = [
     "a full budget",
     "a hold within a percentage",
     "a second slot from a percentage",
+    "a hold within the default budget",
+    "a hold of a cordoned node",
+    "a NoExecute hold deferred on a cordoned node",
+    "a slot for a hold that began without one",
+    "a hold that counts since an uncordon",
+    "an adopted hold that counts",
+    "a release for the override on a rule",
+    "a release of a new node by a frozen rule",
+    "a hold within a budget after the override on a rule",
+    "an escalation after an uncordon",
     "an escalation",
     "an escalation of a node that registered tainted",
     "an escalated Node replaced",

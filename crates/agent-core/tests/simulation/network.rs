@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::{
     safety::Knowledge,
     scenario::{Adversary, millis, one_in},
+    service,
     world::{Happening, Process, World},
 };
 
@@ -147,7 +148,10 @@ impl World {
         self.trace(|_| format!("the server gets {} from agent {}", brief_request(request), from.0));
         let reply = match self.now < self.down_until || sent_at < self.restored_at {
             true => failed(request, unavailable()),
-            false => Input::Reply(self.serve(self.agents[from.0].host, &mut sent)),
+            false => {
+                service::check_request(self, request, sent_at);
+                Input::Reply(self.serve(self.agents[from.0].host, &mut sent))
+            }
         };
         if is_answered {
             let latency = self.latency(from.0);
@@ -260,12 +264,18 @@ fn brief_node(node: &NodeView) -> String {
         node.conditions.iter().map(|(name, shown)| format!("{name}={}/{}", shown.status, shown.reason));
     let (ledger, record) = (&node.annotations.ledger, node.annotations.agent.as_ref());
     format!(
-        "{}@{} {:?} {:?} held {:?} pending {:?} completed {:?} {:?} record {:?} override {:?}",
+        "{}@{} {:?} cordoned {} {:?} held {:?} pending {:?} completed {:?} {:?} record {:?} override {:?}",
         node.uid,
         node.resource_version,
         node.labels.values(),
+        node.unschedulable,
         Vec::from_iter(node.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect))),
-        Vec::from_iter(ledger.held.iter().map(|(uid, held)| (uid, held.stuck.is_some()))),
+        Vec::from_iter(ledger.held.iter().map(|(uid, held)| (
+            uid,
+            held.service,
+            held.cordoned,
+            held.stuck.is_some()
+        ))),
         Vec::from_iter(ledger.pending.iter().map(|(uid, pending)| (uid, pending.wait))),
         Vec::from_iter(ledger.completed.iter().map(|(uid, marker)| (uid, &marker.not_inherited_by))),
         Vec::from_iter(conditions),

@@ -19,6 +19,7 @@ use crate::{
     escalations, patch,
     safety::{self, Knowledge},
     scenario::{Adversary, FOREIGN_TAINT, Kind, PROBED, TAINTS, has_taint, one_in},
+    service::{self, Counts},
     store::refusal,
     successors,
     world::World,
@@ -43,6 +44,9 @@ pub struct Stored {
     /// A bootstrap's marker and a successor that the node has to pass all the same, both by rule UID.
     pub must_pass: BTreeSet<(String, String)>,
     pub was_wiped: bool,
+    pub was_ever_open: bool,
+    /// By rule UID: whether its hold counts against its budget, where an agent can tell.
+    pub counts: BTreeMap<String, Counts>,
 }
 
 /// Drops the empty maps and lists that the API server would, and parses the rest.
@@ -99,6 +103,7 @@ impl World {
         node.resource_version = self.next_revision();
         json["metadata"]["resourceVersion"] = node.resource_version.as_str().into();
         let (node, stored) = (Arc::new(node), &mut self.store.nodes[host]);
+        service::note_revision(stored, &node, self.now);
         let ledger = &node.annotations.ledger;
         stored.charged.retain(|uid| ledger.held.get(uid).is_some_and(|held| node.has_taint(&held.taint)));
         stored.must_pass.retain(|(marker, _)| ledger.completed.contains_key(marker));
@@ -145,6 +150,7 @@ impl World {
         self.coverage.extend(is_narrow.then_some("a write on a narrow guard"));
         safety::check_write(self, host, &before, &after, knowledge);
         escalations::check_write(self, host, &before, &after, knowledge);
+        service::check_write(self, host, &before, &after, knowledge);
         successors::check_write(self, host, &before, &after, knowledge);
         let stored = &mut self.store.nodes[host];
         if let Change::Conditions(change) = &write.change {

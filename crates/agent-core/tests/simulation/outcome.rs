@@ -9,21 +9,22 @@ use crate::{
     escalations,
     promises::{Case, Sight},
     safety::Knowledge,
-    scenario::{self, Adversary, HEARTBEAT, Kind, NOISE, PROBED, TAINTS, has_taint},
-    world::{QUIET, World, wall},
+    scenario::{self, Adversary, HEARTBEAT, Kind, NOISE, PROBED, TAINTS, has_taint, is_cordoned},
+    service,
+    world::{Coverage, QUIET, World, wall},
 };
 
 /// A slot that is younger than this may be on its way to a hold, or back from a refusal.
 const IN_TRANSIT: Duration = Duration::from_secs(5);
 
 pub fn check_state(world: &mut World) {
-    let (mut is_any_full, mut is_any_unescalated) = (false, false);
+    let (mut coverage, mut is_any_unescalated) = (Coverage::new(), false);
     for (index, agent) in world.agents.iter().enumerate().filter(|(_, agent)| !agent.is_uninstalled) {
         let (running, host) = (agent.running.as_ref().unwrap(), &world.hosts[agent.host]);
         let rules: Vec<_> = world.store.rules.values().map(|(rule, _)| rule.clone()).collect();
         // A count is read only when it matters.
         let [known, stored] = [running.core.rules().unwrap().to_vec(), rules.clone()].map(|mut rules| {
-            rules.iter_mut().for_each(|rule| rule.set_matched(None));
+            rules.iter_mut().for_each(|rule| rule.set_served(None));
             rules
         });
         assert_eq!(known, stored, "agent {index} goes by other rules than there are");
@@ -40,6 +41,7 @@ pub fn check_state(world: &mut World) {
             at: world.now,
             wall: wall(world.now, host.skew),
             reports_count_from: world.calm_since + Duration::from_secs(59),
+            saw_cordon: false,
         };
         let node = truth.node.as_ref().unwrap();
         let sight = Sight { node, truth, agent: &knowledge, clock_was_set: host.clock_was_set };
@@ -49,9 +51,12 @@ pub fn check_state(world: &mut World) {
         check_conditions(&sight, adversary);
         check_records(world, &sight, adversary);
         is_any_unescalated |= escalations::check_outcome(world, &sight, adversary);
-        for kind in TAINTS {
-            is_any_full |= check_taint(world, &sight, kind, adversary);
+        for kind in TAINTS.into_iter().filter(|kind| check_taint(world, &sight, *kind, adversary)) {
+            coverage.insert("a full budget");
+            assert!(!is_cordoned(node) || kind.evicts(), "{kind} is deferred on a cordoned node");
+            coverage.extend(is_cordoned(node).then_some("a NoExecute hold deferred on a cordoned node"));
         }
+        service::check_outcome(world, &sight, adversary, &mut coverage);
         let cannot_decide = [
             Adversary::RefusesHold,
             Adversary::RefusesCondition,
@@ -60,7 +65,7 @@ pub fn check_state(world: &mut World) {
         ];
         assert!(running.core.has_decided() || cannot_decide.contains(&adversary), "it never became ready");
     }
-    world.coverage.extend(is_any_full.then_some("a full budget"));
+    world.coverage.extend(coverage);
     world.coverage.extend(is_any_unescalated.then_some("an escalation that found no slot"));
 }
 
@@ -131,7 +136,7 @@ fn check_records(world: &World, sight: &Sight, adversary: Adversary) {
     for slot in slots.clone().map(|(lease, _)| &lease.slot) {
         if let Some(uid) = slots::escalating_rule(&slot.rule_uid).map(str::to_owned) {
             let is_idle = slot.node_uid == node.uid
-                && !node.unschedulable
+                && !is_cordoned(node)
                 && ledger.stuck(&uid).is_none()
                 && rule(&uid).is_some();
             assert!(!is_idle || is_in_the_way || adversary == Adversary::SecondAgent, "{slot:?} is idle");
@@ -158,7 +163,7 @@ fn check_taint(world: &World, sight: &Sight, kind: Kind, adversary: Adversary) -
     let may_want = sight.cases(kind).any(|case| case.is_live() && case.may_be_unmet());
     match adversary {
         Adversary::RefusesHold if kind == TAINTS[0] && may_want && !has_taint(node, kind) => {
-            let must_try = sight.cases(kind).any(|case| wants(&case) && case.spec.max_held.is_none());
+            let must_try = sight.cases(kind).any(|case| wants(&case) && case.is_unlimited());
             assert!(
                 !must_try || node.conditions[AGENT_READY].reason == WRITE_REFUSED,
                 "nothing says why it is not held"
@@ -168,9 +173,8 @@ fn check_taint(world: &World, sight: &Sight, kind: Kind, adversary: Adversary) -
         Adversary::RemovesTaint | Adversary::RemovesOwners if kind == TAINTS[0] => return false,
         // A release waits for the pass to be published, and a hold does not.
         Adversary::RefusesCondition if sight.cases(kind).any(|case| case.names(PROBED[0])) => {
-            let must_hold = sight
-                .cases(kind)
-                .any(|case| wants(&case) && case.may_be_unmet() && case.spec.max_held.is_none());
+            let must_hold =
+                sight.cases(kind).any(|case| wants(&case) && case.may_be_unmet() && case.is_unlimited());
             assert!(!must_hold || has_taint(node, kind), "{kind} is missing");
             return false;
         }
@@ -183,8 +187,9 @@ fn check_taint(world: &World, sight: &Sight, kind: Kind, adversary: Adversary) -
     }
     if has_taint(node, kind) {
         let is_kept = sight.cases(kind).any(|case| case.owns() && (case.is_frozen() || case.may_be_unmet()));
-        let is_unclaimed =
-            !ledger.held.values().any(|held| kind == held.taint) && !sight.cases(kind).any(|c| releases(&c));
+        let is_unclaimed = !ledger.held.values().any(|held| kind == held.taint)
+            && !sight.cases(kind).any(|c| releases(&c))
+            && sight.openers(kind).next().is_none();
         assert!(is_kept || is_unclaimed, "{kind} is stranded");
         assert!(sight.cases(kind).filter(wants).all(|case| case.owns()), "{kind} is not adopted");
         return false;

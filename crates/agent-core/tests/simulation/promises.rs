@@ -8,7 +8,7 @@ use rules::{ConditionPolicy, EnforcementMode, NodeView, Requirement, Rule, Spec,
 use crate::{
     nodes::Stored,
     safety::Knowledge,
-    scenario::{Kind, PROBED},
+    scenario::{self, Kind, PROBED},
     successors,
 };
 
@@ -47,15 +47,29 @@ impl<'a> Sight<'a> {
     pub fn is_overridden(&self, rule: &Rule) -> bool {
         let names = |name: &String| *name == rule.name || name == "*";
         self.truth.overrides.iter().any(|(name, until)| names(name) && self.agent.wall < *until)
+            || self.is_overridden_everywhere(rule)
+    }
+
+    fn is_overridden_everywhere(&self, rule: &Rule) -> bool {
+        matches!(&rule.stored_override, Some(Ok(order)) if self.agent.wall < order.until)
+    }
+
+    /// The rules that select the node, and whose override on all nodes takes the taint `kind` off it.
+    pub fn openers(&'a self, kind: Kind) -> impl Iterator<Item = Case<'a>> {
+        self.selecting(kind).filter(|case| self.is_overridden_everywhere(case.rule))
     }
 
     /// The rules that have a say on the taint `kind`.
     pub fn cases(&'a self, kind: Kind) -> impl Iterator<Item = Case<'a>> {
+        self.selecting(kind).filter(|case| !self.is_overridden(case.rule))
+    }
+
+    fn selecting(&'a self, kind: Kind) -> impl Iterator<Item = Case<'a>> {
         let cases =
             self.agent.rules.iter().map(|rule| Case { rule, spec: rule.spec().unwrap(), sight: self });
         cases.filter(move |Case { rule, spec, .. }| {
             let selects = spec.node_selector.match_labels["pool"] == self.node.labels["pool"];
-            kind.is_of(spec) && selects && !rule.terminating && !self.is_overridden(rule)
+            kind.is_of(spec) && selects && !rule.terminating
         })
     }
 
@@ -102,6 +116,10 @@ impl<'a> Sight<'a> {
 impl Case<'_> {
     pub fn is_frozen(&self) -> bool {
         self.spec.dry_run || self.spec.suspend || self.spec.taint.value.is_some()
+    }
+
+    pub fn is_unlimited(&self) -> bool {
+        scenario::budget(self.rule).is_none()
     }
 
     pub fn owns(&self) -> bool {

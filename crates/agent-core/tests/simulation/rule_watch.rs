@@ -39,8 +39,10 @@ impl RuleWatch {
             let found = from_listed.map(|(rule, _)| rule).find(is_meant);
             let mut rule =
                 found.unwrap_or_else(|| panic!("it goes by an older {name} than it was shown")).clone();
-            if rule.terminating != listing.terminating {
-                Arc::make_mut(&mut rule).terminating = listing.terminating;
+            if (rule.terminating, &rule.stored_override) != (listing.terminating, &listing.stored_override) {
+                let rule = Arc::make_mut(&mut rule);
+                (rule.terminating, rule.stored_override) =
+                    (listing.terminating, listing.stored_override.clone());
             }
             rule
         };

@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use rules::{AGENT_READY, Mode, NodeView, Rule, Status, Target};
+use rules::{AGENT_READY, Mode, NodeView, Rule, Status, Target, slots};
 
 use crate::{
     agent::Told,
     promises::{Case, Sight},
-    scenario::{self, ALARMS, Kind, PROBED, TAINTS, has_taint},
+    scenario::{self, ALARMS, Kind, PROBED, TAINTS, has_taint, is_cordoned},
     world::{Coverage, World},
 };
 
@@ -24,6 +24,7 @@ pub struct Knowledge {
     pub wall: Timestamp,
     /// Another writer's report from before this may have been taken for the last boot's.
     pub reports_count_from: Duration,
+    pub saw_cordon: bool,
 }
 
 pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &NodeView, agent: &Knowledge) {
@@ -76,6 +77,10 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
     coverage
         .extend(causes.any(|cause| cause.contains("last readiness taint")).then_some("a last taint kept"));
     world.coverage.extend(coverage);
+    // A taint that someone has removed goes back on the slot that it had, even if that is an extra one.
+    let extra = world.store.leases.iter().map(|(lease, _)| &lease.slot);
+    let extra = extra.filter(|slot| slot.node_uid == after.uid && slots::EXTRA.contains(&slot.index));
+    charged.retain(|uid| extra.clone().all(|slot| slot.rule_uid != *uid));
     world.store.nodes[host].charged.extend(charged);
 }
 
@@ -118,6 +123,11 @@ fn check_release(sight: &Sight, kind: Kind, after: &NodeView, coverage: &mut Cov
     if { owners }.any(|(uid, _)| sight.agent.rules.iter().all(|rule| rule.uid != *uid)) {
         coverage.insert("a release for a deleted rule");
     }
+    for case in sight.openers(kind) {
+        coverage.insert("a release for the override on a rule");
+        coverage
+            .extend((case.is_frozen() && !case.owns()).then_some("a release of a new node by a frozen rule"));
+    }
     let is_ordered = sight.agent.rules.iter().any(|rule| sight.is_overridden(rule));
     let has_several = sight.node.annotations.overrides.as_ref().is_some_and(|all| all.iter().count() > 1);
     coverage.extend((is_ordered && has_several).then_some("a release for one of several overrides"));
@@ -137,16 +147,25 @@ fn check_hold(sight: &Sight, kind: Kind, after: &NodeView, coverage: &mut Covera
         coverage.insert("a hold after a reboot");
         return Vec::new();
     }
+    if is_cordoned(sight.node) && !kind.evicts() {
+        coverage.insert("a hold of a cordoned node");
+        return Vec::new();
+    }
     coverage.insert("a hold");
     assert!(sight.agent.at >= sight.agent.told.settles_until, "{kind} was added while settling");
     coverage.extend(adders.iter().any(Case::may_be_met).then_some("a hold for a stale condition"));
     if let [case] = adders.as_slice() {
         check_timer(case, case.spec.hold_after, coverage);
     }
-    if adders.iter().any(|case| case.spec.max_held.is_none()) {
+    if adders.iter().any(Case::is_unlimited) {
         return Vec::new();
     }
     coverage.insert("a hold within a budget");
+    for Case { rule, spec, .. } in &adders {
+        coverage.extend(spec.max_held.is_none().then_some("a hold within the default budget"));
+        let was_overridden = rule.stored_override.is_some();
+        coverage.extend(was_overridden.then_some("a hold within a budget after the override on a rule"));
+    }
     for case in adders.iter().filter(|case| case.rule.has_percentage()) {
         coverage.insert("a hold within a percentage");
         coverage.extend((scenario::budget(case.rule) > Some(1)).then_some("a second slot from a percentage"));

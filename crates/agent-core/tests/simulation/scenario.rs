@@ -21,6 +21,8 @@ pub const TAINTS: [Kind; 3] = [
     Kind("readiness.k8s.io/a", Effect::NoExecute),
 ];
 pub const FOREIGN_TAINT: Kind = Kind("example.com/other", Effect::NoSchedule);
+/// It counts as a cordon.
+pub const REMOVAL_TAINT: Kind = Kind("ToBeDeletedByClusterAutoscaler", Effect::NoSchedule);
 pub const PROBED: [&str; 2] = ["P0", "P1"];
 pub const FOREIGN: [&str; 2] = ["F0", "F1"];
 /// What escalations set.
@@ -167,6 +169,16 @@ pub fn has_taint(node: &NodeView, kind: Kind) -> bool {
     node.taints.iter().any(|taint| kind.is(taint))
 }
 
+pub fn is_cordoned(node: &NodeView) -> bool {
+    node.unschedulable || has_taint(node, REMOVAL_TAINT)
+}
+
+pub fn max_held(rng: &mut Rng) -> Option<MaxHeld> {
+    use MaxHeld::*;
+    let all = [Nodes(1), Nodes(1), Nodes(1), Nodes(1), Nodes(2), Percent(50), Percent(50), Percent(100)];
+    rng.choice(all).filter(|_| rng.u8(..5) < 3)
+}
+
 pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Rule {
     let mut names = [PROBED[0], PROBED[0], PROBED[1], FOREIGN[0], FOREIGN[1]];
     rng.shuffle(&mut names);
@@ -205,10 +217,9 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Ru
         hold_after: one_in(rng, 5).then_some(TIMER),
         release_after: one_in(rng, 4).then_some(TIMER),
         recheck_on_reboot: one_in(rng, 3),
-        max_held: rng.bool().then(|| MaxHeld::Nodes(if one_in(rng, 4) { 2 } else { 1 })),
+        max_held: max_held(rng),
         escalate: None,
     };
-    spec.max_held = spec.max_held.map(|nodes| if one_in(rng, 3) { MaxHeld::Percent(50) } else { nodes });
     if spec.enforcement_mode == EnforcementMode::BootstrapOnly && (theme == Theme::Successors || rng.bool()) {
         // Mostly r2 replaces r1, and r1 replaces r0.
         let usual = name.replace('1', "0").replace('2', "1");
@@ -222,7 +233,7 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Ru
         spec.escalate = serde_json::from_value(rng.choice(forms).unwrap()).unwrap();
     }
     let mut rule = Rule::new(name, format!("uid-{}", rng.u32(..)), spec);
-    rule.set_matched(matched(rng));
+    rule.set_served(served(rng));
     rule
 }
 
@@ -231,15 +242,17 @@ pub fn rule_name(rng: &mut Rng) -> String {
 }
 
 /// What the shim has counted, which need not be the truth.
-pub fn matched(rng: &mut Rng) -> Option<u32> {
+pub fn served(rng: &mut Rng) -> Option<u32> {
     rng.choice([None, Some(1), Some(3), Some(4), Some(5)]).unwrap()
 }
 
 /// The rule's `maxHeld` in nodes.
 pub fn budget(rule: &Rule) -> Option<u32> {
-    rule.spec().unwrap().max_held.map(|most| match most {
-        MaxHeld::Percent(_) if rule.matched() >= Some(4) => 2,
-        MaxHeld::Percent(_) => 1,
-        MaxHeld::Nodes(nodes) => nodes,
-    })
+    let spec = rule.spec().unwrap();
+    match spec.max_held {
+        None => (spec.taint.effect == Effect::NoExecute).then_some(1),
+        Some(MaxHeld::Percent(100)) => None,
+        Some(MaxHeld::Percent(_)) => Some(if rule.served() >= Some(4) { 2 } else { 1 }),
+        Some(MaxHeld::Nodes(nodes)) => Some(nodes),
+    }
 }

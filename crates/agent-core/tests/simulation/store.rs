@@ -70,9 +70,15 @@ impl World {
     pub fn put_rule(&mut self, rule: Rule) {
         let resource_version = self.next_revision();
         let (uid, generation, terminating) = (rule.uid.clone(), rule.generation, rule.terminating);
-        let listing = Listing { uid, resource_version, generation, terminating };
+        let listing = Listing {
+            uid,
+            resource_version,
+            generation,
+            terminating,
+            stored_override: rule.stored_override.clone(),
+        };
         let ceiling = self.ceilings.entry(rule.uid.clone()).or_default();
-        *ceiling = scenario::budget(&rule).unwrap_or(u32::MAX).max(*ceiling);
+        *ceiling = scenario::budget(&rule).unwrap_or(0).max(*ceiling);
         self.announce_rule(Event::Apply(rule.name.clone(), listing.clone()));
         self.versions.push((Arc::new(rule.clone()), listing.clone()));
         self.store.rules.insert(rule.name.clone(), (rule, listing));

@@ -88,6 +88,7 @@ pub enum Happening {
     },
     Register(usize),
     Label(usize, String),
+    ToggleCordon(usize),
     Restore,
     Heartbeats,
 }
@@ -187,6 +188,7 @@ impl World {
                 }
                 Happening::Register(host) => self.register(host),
                 Happening::Label(host, pool) => self.label(host, &pool),
+                Happening::ToggleCordon(host) => self.toggle_cordon(host),
                 Happening::Restore if self.now < self.calm_since => self.restore(Duration::from_secs(5)),
                 Happening::Restore => {}
                 Happening::Heartbeats => self.heartbeats(),

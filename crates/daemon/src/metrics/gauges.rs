@@ -1,15 +1,20 @@
 //! Gauges, computed for one scrape and then dropped, so that no series can outlive its subject.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::{encode_eof, encode_registry},
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use rules::{EnforcementMode, Requirement, Rule, Tally, Wait};
+use rules::{EnforcementMode, Freeze, Requirement, Rule, Spared, Tally, Wait, duration::between};
 
 use super::{Labels, labels, registry};
 use crate::logging::LOST_ENTRIES;
+
+/// As in the alert NodeReadinessHeldTooLong.
+const LONG_HOLD: Duration = Duration::from_secs(30 * 60);
 
 /// With our prefix, and without.
 pub struct Scrape(Registry, Registry);
@@ -114,6 +119,14 @@ impl Scrape {
                     .into()
             },
         );
+        by_state(
+            "rule_released_failing_nodes",
+            "Released nodes that fail the rule now, by why it does not hold them",
+            "reason",
+            |RuleReading { tally, .. }| {
+                Spared::ALL.map(|why| (why.as_str(), tally.spared.get(&why).copied().unwrap_or(0))).into()
+            },
+        );
 
         let mut by_rule = |name: &str, help: &str, value: fn(&RuleReading) -> Option<i64>| {
             let series = readings.iter().filter_map(|r| Some((labels([("rule", &r.rule.name)]), value(r)?)));
@@ -128,7 +141,17 @@ impl Scrape {
             Some(count(r.tally.escalated))
         });
         by_rule("rule_oldest_hold_timestamp_seconds", "When the rule's longest current hold began", |r| {
-            r.tally.oldest_hold.map(Timestamp::as_second)
+            r.tally.hold_starts.first().map(|since| since.as_second())
+        });
+        by_rule("rule_latest_long_hold_timestamp_seconds", "When its latest hold of over 30m began", |r| {
+            let is_long = |since: &&Timestamp| between(**since, Timestamp::now()) > LONG_HOLD;
+            r.tally.hold_starts.iter().rfind(is_long).map(|since| since.as_second())
+        });
+        by_rule("rule_suspended", "Whether the rule is suspended", |r| {
+            Some((r.rule.freeze() == Some(Freeze::Suspended)).into())
+        });
+        by_rule("rule_override_end_timestamp_seconds", "When the override on all its nodes ends", |r| {
+            r.rule.overridden(Timestamp::now()).map(|order| order.until.as_second())
         });
         by_rule("rule_last_reconciliation_timestamp_seconds", "When the rule was last evaluated", |r| {
             r.evaluated.map(Timestamp::as_second)

@@ -1,4 +1,4 @@
-//! A rule's `maxHeld`: a number of nodes, or a percentage of those that it matches.
+//! A rule's `maxHeld`: a number of nodes, or a percentage of its nodes that have served.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
@@ -13,11 +13,15 @@ pub enum MaxHeld {
 }
 
 impl MaxHeld {
+    /// For a `NoExecute` rule that sets none, so that one typo does not evict every pod of a pool.
+    pub const FOR_EVICTIONS: Self = Self::Percent(10);
+    pub const UNLIMITED: Self = Self::Percent(100);
+
     /// A percentage is rounded down, and is at least one node, also while nobody has counted them.
-    pub fn nodes(self, matched: Option<u32>) -> u32 {
+    pub fn nodes(self, served: Option<u32>) -> u32 {
         match self {
             Self::Nodes(nodes) => nodes,
-            Self::Percent(percent) => (matched.unwrap_or(0).saturating_mul(percent.into()) / 100).max(1),
+            Self::Percent(percent) => (served.unwrap_or(0).saturating_mul(percent.into()) / 100).max(1),
         }
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod escalate;
 pub(crate) mod max_held;
 pub(crate) mod node_selector;
 pub(crate) mod rule;
+pub(crate) mod rule_override;
 pub(crate) mod selector;
 pub(crate) mod spec;
 pub mod status;

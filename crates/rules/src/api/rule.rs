@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     escalate::Escalate,
     max_held::MaxHeld,
+    rule_override::{RuleOverride, StoredOverride},
     spec::{NodeReadinessRule, Spec},
 };
 
@@ -48,10 +49,11 @@ pub struct Rule {
     pub created: Option<Timestamp>,
     /// Deleted, but kept by a finalizer. It counts as gone.
     pub terminating: bool,
+    /// [`Self::overridden`] has it only while it is in force.
+    pub stored_override: StoredOverride,
     spec: Option<Spec>,
-
     defect: Option<String>,
-    matched: Option<u32>,
+    served: Option<u32>,
     escalation_slots: String,
 }
 
@@ -71,10 +73,10 @@ impl Rule {
             generation: 1,
             created: None,
             terminating: false,
+            stored_override: None,
             spec: None,
-
             defect: None,
-            matched: None,
+            served: None,
         }
     }
 
@@ -91,7 +93,7 @@ impl Rule {
                 Self { defect, ..Self::blank(name, uid) }
             }
         };
-        Self { generation, created, terminating, ..rule }
+        Self { generation, created, terminating, stored_override: RuleOverride::read(metadata), ..rule }
     }
 
     /// `None` if the spec cannot be read, or does not say which nodes it means.
@@ -108,14 +110,25 @@ impl Rule {
         self.spec()?.escalate.as_ref()
     }
 
-    /// `maxHeld` in nodes.
-    pub fn max_held(&self) -> Option<u32> {
-        Some(self.spec()?.max_held?.nodes(self.matched))
+    /// The override on every node, unless it has ended.
+    pub fn overridden(&self, now: Timestamp) -> Option<&RuleOverride> {
+        self.stored_override.as_ref()?.as_ref().ok().filter(|order| now < order.until)
     }
 
-    /// Whether [`Self::max_held`] depends on [`Self::matched`].
+    /// Why the annotation of its override is ignored, as a sentence.
+    pub fn unreadable_override(&self) -> Option<String> {
+        let cause = self.stored_override.as_ref()?.as_ref().err()?;
+        Some(format!("the annotation {} of rule {} is ignored: {cause}", RuleOverride::KEY, self.name))
+    }
+
+    /// [`Spec::budget`] in nodes.
+    pub fn max_held(&self) -> Option<u32> {
+        Some(self.spec()?.budget()?.nodes(self.served))
+    }
+
+    /// Whether [`Self::max_held`] depends on [`Self::served`].
     pub fn has_percentage(&self) -> bool {
-        matches!(self.spec().and_then(|spec| spec.max_held), Some(MaxHeld::Percent(_)))
+        matches!(self.spec().and_then(Spec::budget), Some(MaxHeld::Percent(_)))
     }
 
     /// What stands in place of the rule's UID on the slots of its escalations.
@@ -123,13 +136,13 @@ impl Rule {
         &self.escalation_slots
     }
 
-    /// How many nodes the rule matches, as last told.
-    pub fn matched(&self) -> Option<u32> {
-        self.matched
+    /// How many of the rule's nodes have served, as last told.
+    pub fn served(&self) -> Option<u32> {
+        self.served
     }
 
-    pub fn set_matched(&mut self, matched: Option<u32>) {
-        self.matched = matched;
+    pub fn set_served(&mut self, served: Option<u32>) {
+        self.served = served;
     }
 
     /// Why the rule cannot be applied, if it cannot.
@@ -152,7 +165,9 @@ impl From<StoredRule> for Rule {
 impl From<CountedRule> for Rule {
     fn from(CountedRule { metadata, spec, status }: CountedRule) -> Self {
         let mut rule = Self::read(&metadata, &spec);
-        rule.set_matched(u32::deserialize(&status.summary["matched"]).ok());
+        // A status that release 0.2.0 wrote, or that its CRD has pruned, counts only the matched nodes.
+        let count = status.summary.get("served").unwrap_or(&status.summary["matched"]);
+        rule.set_served(u32::deserialize(count).ok());
         rule
     }
 }

@@ -57,13 +57,21 @@ pub struct Spec {
     /// After a reboot, void the node's bootstrap and count conditions last written before the boot as unmet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recheck_on_reboot: bool,
-    /// The most nodes that the rule may take out of service at once: a number, or a percentage of the matched nodes such as 30%. Nodes that register tainted or reboot do not count.
+    /// The most nodes that the rule may take out of service at once: a number, or a percentage such as 30% of its nodes that have been open to pods. Nodes that register tainted, reboot or are cordoned do not count. If omitted, 10% for NoExecute and otherwise 100%, which is no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 2147483647))]
     pub max_held: Option<MaxHeld>,
     /// Sets a Node condition once a hold has lasted too long, for a person or a repair tool to act on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escalate: Option<Escalate>,
+}
+
+impl Spec {
+    /// The `maxHeld` that is in force; `None` if there is no limit.
+    pub fn budget(&self) -> Option<MaxHeld> {
+        let default = self.taint.evicts().then_some(MaxHeld::FOR_EVICTIONS);
+        self.max_held.or(default).filter(|most| *most != MaxHeld::UNLIMITED)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -125,6 +133,10 @@ pub struct RuleTaint {
 impl RuleTaint {
     pub fn id(&self) -> TaintId {
         TaintId { key: self.key.clone(), effect: self.effect }
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.effect == Effect::NoExecute
     }
 }
 

@@ -44,6 +44,7 @@ pub struct RuleStatus {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// Nodes that the selector matches: held, deferred and released together.
     pub matched: i32,
@@ -55,6 +56,12 @@ pub struct Summary {
     pub deferred: i32,
     /// Nodes whose agent is absent, silent or not acting on the rule.
     pub failed: i32,
+    /// Matched nodes that have been open to pods at some time. A maxHeld in percent is a share of these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served: Option<i32>,
+    /// Released nodes that fail the conditions now: their bootstrap is complete, or the rule is overridden or suspended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_failing: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

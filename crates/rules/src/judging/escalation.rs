@@ -50,19 +50,17 @@ impl Escalation {
         if ledger.stuck(&rule.uid).is_some() {
             return Self::Recorded;
         }
-        // A node that passes, or may yet, is not given up on.
+        // A node that passes, or may yet, is not given up on. Nor is one that somebody is working on.
         let is_stale = |found: &Finding| agent.stale_verdicts.contains(&found.requirement.condition);
         let is_failing = judgement.intent == Intent::Hold
+            && !node.is_cordoned()
             && !node.predates(&agent.boot)
             && !judgement.assessment.deciding().any(is_stale);
         let Some(seen) = agent.hold_ages.get(&rule.uid).filter(|_| is_failing) else { return Self::Off };
         let age = seen.age + now.uptime.saturating_sub(seen.at);
         let id = rule.escalation_slots();
         let is_its = |slot: &Slot| slot.rule_uid == id && slot.node_uid == node.uid;
-        // An inherited slot is usually freed and taken again. A node that may yet be replaced must not risk losing it.
-        let kept = agent.inherited_slots.iter().find(|(slot, _)| is_its(slot) && node.is_being_drained());
-        let slot_until = kept.map_or(Duration::ZERO, |(_, until)| *until);
-        let pause = agent.settling_until.max(agent.thawing_until).max(slot_until).saturating_sub(now.uptime);
+        let pause = agent.settling_until.max(agent.thawing_until).saturating_sub(now.uptime);
         let left = escalate.after.saturating_sub(age).max(pause);
         if !left.is_zero() {
             Self::In(left)
@@ -112,6 +110,7 @@ impl AgentState {
     }
 
     /// A hold from this boot is as old as the Node says, so that a restart delays nothing, unless the clock has been set.
+    /// While the node is cordoned a hold has no age, and it starts again from the uncordon.
     pub(crate) fn note_holds(&mut self, node: &NodeView, now: Moment) {
         let clock_is_steady = node.annotations.agent.as_ref().is_some_and(|record| {
             let step = record.boot_time.duration_since(self.boot.time).unsigned_abs();
@@ -124,10 +123,12 @@ impl AgentState {
             // `since` is cut to a whole second.
             HoldAge { since, age: age.saturating_sub(Duration::from_secs(1)), at: now.uptime }
         };
-        let ages = node.annotations.ledger.held.iter().map(|(uid, held)| {
-            let known = self.hold_ages.get(uid).filter(|known| known.since == held.since);
-            (uid.clone(), known.copied().unwrap_or_else(|| first_sight(held.since)))
-        });
+        let ages =
+            node.annotations.ledger.held.iter().filter(|(_, held)| !held.cordoned).map(|(uid, held)| {
+                let since = held.escalates_from();
+                let known = self.hold_ages.get(uid).filter(|known| known.since == since);
+                (uid.clone(), known.copied().unwrap_or_else(|| first_sight(since)))
+            });
         self.hold_ages = BTreeMap::from_iter(ages);
     }
 }

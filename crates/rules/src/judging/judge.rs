@@ -2,6 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
     agent_state::{AgentState, Moment},
     assess::{Assessment, Satisfaction, assess},
@@ -24,7 +26,7 @@ use crate::{
 pub enum Intent {
     /// The rule is terminating or does not select the node. It lets go of what it owns.
     Unmatched,
-    /// A person has overridden the rule on this node.
+    /// A person has overridden the rule, on this node or on all.
     Overridden,
     /// It adds and removes nothing, and keeps what it owns.
     Frozen(Freeze),
@@ -90,8 +92,10 @@ pub fn judge<'a>(
         && spec.is_some_and(|spec| {
             spec.enforcement_mode == EnforcementMode::BootstrapOnly && !(rebooted && spec.recheck_on_reboot)
         });
-    let overridden_until =
-        node.annotations.overrides(now.wall).covering(&rule.name, now.wall).map(|it| it.order.until);
+    let overrides = node.annotations.overrides(now.wall);
+    let overridden_here = overrides.covering(&rule.name, now.wall).map(|it| it.order.until);
+    let overridden_everywhere = rule.overridden(now.wall).map(|order| order.until);
+    let overridden_until = overridden_here.into_iter().chain(overridden_everywhere).min();
 
     let (intent, timer) = match (spec, overridden_until, rule.freeze()) {
         (None, ..) if rule.terminating || rule.spec().is_some() => (Intent::Unmatched, None),
@@ -108,6 +112,7 @@ pub fn judge<'a>(
                 (Satisfaction::Unmet, true) => (Intent::Hold, None),
                 // A node that has just booted serves nothing yet, so no timer or budget protects it.
                 (Satisfaction::Unmet, false) if rebooted => (Intent::Hold, None),
+                (Satisfaction::Unmet, false) if node.is_out_of_service(&spec.taint) => (Intent::Hold, None),
                 (Satisfaction::Unmet, false) => case.before_hold(),
             }
         }
@@ -123,6 +128,12 @@ impl Rule {
             Some(spec) if spec.dry_run => Some(Freeze::DryRun),
             Some(spec) => spec.suspend.then_some(Freeze::Suspended),
         }
+    }
+
+    /// Whether it acts on its taint even where it does not own it. An override on the rule must open new nodes, also
+    /// if somebody has suspended the rule first.
+    pub(crate) fn claims_taint(&self, now: Timestamp) -> bool {
+        self.freeze().is_none() || self.overridden(now).is_some()
     }
 }
 
@@ -159,7 +170,7 @@ impl Case<'_> {
             (Intent::Waiting(Wait::HoldAfter), timer)
         } else if let timer @ Some(_) = remaining(agent.settling_until, self.now.uptime) {
             (Intent::Waiting(Wait::Settling), timer)
-        } else if self.spec.max_held.is_none() || has_slot() {
+        } else if self.spec.budget().is_none() || has_slot() {
             (Intent::Hold, None)
         } else if agent.refused.contains(&self.rule.uid) {
             (Intent::Waiting(Wait::Budget), None)
@@ -195,6 +206,14 @@ impl Judgement<'_> {
             && self.completed
             && self.tainted
             && self.rule.spec().is_some_and(is_unowned)
+    }
+
+    /// Whether the conditions are not met, and only an override keeps the rule from caring.
+    pub fn is_open_by_override(&self) -> bool {
+        self.intent == Intent::Overridden
+            && self.assessment.satisfaction != Satisfaction::Met
+            && !self.completed
+            && self.rule.spec().is_some_and(|spec| !spec.dry_run)
     }
 
     /// As `Display`, but with what only the Node's annotations tell.

@@ -1,13 +1,16 @@
 //! A node as seen from outside, by the shim and the plugin: only what the Node itself shows.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
 use super::{
     assess::{Evidence, Satisfaction},
-    judge::{Intent, Judgement, judge},
+    judge::{Freeze, Intent, Judgement, judge},
 };
 use crate::{
     api::rule::Rule,
@@ -65,6 +68,40 @@ impl HoldState {
     }
 }
 
+/// Why a node is released although it fails the rule's conditions now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spared {
+    BootstrapComplete,
+    Overridden,
+    Suspended,
+    /// One of the above, on a node that takes no new pods anyway.
+    Cordoned,
+}
+
+impl Spared {
+    pub const ALL: [Self; 4] = [Self::BootstrapComplete, Self::Overridden, Self::Suspended, Self::Cordoned];
+
+    fn of(judgement: &Judgement, node: &NodeView) -> Option<Self> {
+        let why = match judgement.intent {
+            _ if judgement.assessment.satisfaction != Satisfaction::Unmet => return None,
+            Intent::Completed => Self::BootstrapComplete,
+            Intent::Overridden if judgement.rule.freeze() != Some(Freeze::DryRun) => Self::Overridden,
+            Intent::Frozen(Freeze::Suspended) => Self::Suspended,
+            _ => return None,
+        };
+        Some(if node.is_cordoned() { Self::Cordoned } else { why })
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::BootstrapComplete => "bootstrap_complete",
+            Self::Overridden => "overridden",
+            Self::Suspended => "suspended",
+            Self::Cordoned => "cordoned",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeStatus<'a> {
     pub judgement: Judgement<'a>,
@@ -73,6 +110,8 @@ pub struct NodeStatus<'a> {
     pub since: Option<Timestamp>,
     /// A working agent would add or remove the taint now.
     pub disagrees: bool,
+    /// It is released, but failing now.
+    pub spared: Option<Spared>,
 }
 
 /// Whether `rule` holds, defers or has released `node`; `None` if it does not match it.
@@ -86,7 +125,7 @@ pub fn node_status<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Op
     let taint = rule.spec().map(|spec| spec.taint.id());
     let others_own = taint.is_some_and(|taint| ledger.owners(&taint).any(|(uid, _)| *uid != rule.uid));
     let wants_it = judgement.intent.wants_taint();
-    let answers_for_taint = judgement.tainted && rule.freeze().is_none() && (wants_it || !others_own);
+    let answers_for_taint = judgement.tainted && rule.claims_taint(now) && (wants_it || !others_own);
 
     let (hold_state, since) = match judgement.intent {
         _ if owned.is_some() || answers_for_taint => {
@@ -105,7 +144,8 @@ pub fn node_status<'a>(rule: &'a Rule, node: &'a NodeView, now: Timestamp) -> Op
         Intent::Release | Intent::Overridden => hold_state == HoldState::Held && !others_own,
         _ => false,
     };
-    Some(NodeStatus { judgement, hold_state, since, disagrees })
+    let spared = Spared::of(&judgement, node).filter(|_| hold_state == HoldState::Released);
+    Some(NodeStatus { judgement, hold_state, since, disagrees, spared })
 }
 
 /// The readiness taints that no rule claims or owns. Nothing will remove them.
@@ -123,28 +163,28 @@ pub struct Tally {
     pub held: usize,
     pub released: usize,
     pub deferred: BTreeMap<Wait, usize>,
-    /// When the longest hold began.
-    pub oldest_hold: Option<Timestamp>,
+    /// When the holds began, except on cordoned nodes: somebody knows of those.
+    pub hold_starts: BTreeSet<Timestamp>,
     pub overridden: usize,
     /// Of the held nodes, how many wait for each condition.
     pub blocked: BTreeMap<String, usize>,
-    /// Counted by [`Self::count_on`] alone.
     pub escalated: usize,
+    pub served: usize,
+    /// Of the released nodes, those that fail now.
+    pub spared: BTreeMap<Spared, usize>,
 }
 
 impl Tally {
     pub fn count_on(&mut self, node: &NodeView, status: &NodeStatus) {
-        self.escalated += usize::from(node.annotations.ledger.stuck(&status.judgement.rule.uid).is_some());
-        self.count(status);
-    }
-
-    pub fn count(&mut self, status: &NodeStatus) {
-        let Judgement { intent, assessment, .. } = &status.judgement;
+        let Judgement { rule, intent, assessment, .. } = &status.judgement;
+        self.escalated += usize::from(node.annotations.ledger.stuck(&rule.uid).is_some());
         self.overridden += usize::from(*intent == Intent::Overridden);
+        self.served += usize::from(node.has_served());
+        status.spared.inspect(|why| *self.spared.entry(*why).or_default() += 1);
         match status.hold_state {
             HoldState::Held => {
                 self.held += 1;
-                self.oldest_hold = self.oldest_hold.into_iter().chain(status.since).min();
+                self.hold_starts.extend(status.since.filter(|_| !node.is_cordoned()));
                 for finding in assessment.deciding().filter(|_| assessment.satisfaction != Satisfaction::Met)
                 {
                     *self.blocked.entry(finding.requirement.condition.clone()).or_default() += 1;
@@ -157,6 +197,10 @@ impl Tally {
 
     pub fn all_deferred(&self) -> usize {
         self.deferred.values().sum()
+    }
+
+    pub fn released_failing(&self) -> usize {
+        self.spared.values().sum()
     }
 
     pub fn matched(&self) -> usize {

@@ -146,6 +146,10 @@ mod tests {
                 "history",
                 r#"{"holds":[{"endedBy":"ConditionsMet","rule":"cni","since":"2026-01-01T00:00:01Z","until":"2026-01-01T00:00:04Z","why":"a/B is False"}],"startups":[{"condition":"a/B","rule":"cni","seconds":4}]}"#,
             ),
+            (
+                "held-u8",
+                r#"{"cordoned":true,"effect":"NoSchedule","key":"readiness.k8s.io/nic","rule-name":"nic","service":"Serving","uncordoned":"2026-01-01T00:00:09Z"}"#,
+            ),
             ("bootstrap-completed-u6", r#"{"notInheritedBy":["u7"],"rule-name":"dns"}"#),
             ("pending-u2", r#"{"reason":"Budget","rule-name":"disk","since":"2026-01-01T00:00:07Z"}"#),
         ];

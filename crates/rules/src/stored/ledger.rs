@@ -9,7 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::history::{HISTORY, History};
+use super::{
+    history::{HISTORY, History},
+    service::Service,
+};
 use crate::{
     api::{condition::Status, rule::Rule, spec::TaintId},
     names::PREFIX,
@@ -39,6 +42,37 @@ pub struct Held {
     pub adopted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stuck>,
+    /// Missing only from a hold of an earlier release, until the agent has filled it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
+    /// The node is cordoned, as far as an agent has seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
+    /// When the last cordon during this hold ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncordoned: Option<Timestamp>,
+}
+
+impl Held {
+    /// A hold that says no more than whose taint it is.
+    pub fn of(rule_name: &str, taint: TaintId) -> Self {
+        Self {
+            rule_name: rule_name.to_owned(),
+            taint,
+            since: None,
+            why: String::new(),
+            adopted: false,
+            stuck: None,
+            service: None,
+            cordoned: false,
+            uncordoned: None,
+        }
+    }
+
+    /// From when `escalate.after` counts.
+    pub fn escalates_from(&self) -> Option<Timestamp> {
+        self.uncordoned.or(self.since)
+    }
 }
 
 /// The hold has been escalated, by giving this condition this status.

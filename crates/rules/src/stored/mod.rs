@@ -8,4 +8,5 @@ pub(crate) mod ledger;
 pub(crate) mod node;
 pub(crate) mod older;
 pub mod overrides;
+pub(crate) mod service;
 pub mod slots;

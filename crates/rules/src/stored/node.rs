@@ -60,11 +60,6 @@ impl NodeView {
         self.conditions.get("Ready").is_some_and(|ready| ready.status == Status::True)
     }
 
-    /// Whether it is cordoned, or marked as Karpenter does in place of that.
-    pub fn is_being_drained(&self) -> bool {
-        self.unschedulable || self.taints.iter().any(|taint| taint.key == "karpenter.sh/disrupted")
-    }
-
     /// Whether the `agent` annotation is from an earlier boot. A Node that has none has not rebooted.
     pub fn predates(&self, boot: &Boot) -> bool {
         self.annotations.agent.as_ref().is_some_and(|record| record.boot_id != boot.id)
@@ -201,7 +196,7 @@ impl From<SlimNode> for NodeView {
         }
         older::complete_holds(&mut annotations.ledger);
         let foreign = stored.iter().filter(|(key, _)| !Annotations::is_ours(key));
-        Self {
+        let mut node = Self {
             foreign_annotation_bytes: foreign.map(|(key, value)| key.len() + value.len()).sum(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
@@ -215,6 +210,8 @@ impl From<SlimNode> for NodeView {
             duplicates,
             kubelet_boot_id: status.node_info.boot_id.filter(|id| !id.is_empty()),
             allocatable: status.allocatable,
-        }
+        };
+        older::complete_served(&mut node);
+        node
     }
 }

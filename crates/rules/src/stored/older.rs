@@ -9,6 +9,7 @@ use super::{
     agent_record::AgentRecord,
     bookmark::{FileMark, Files},
     ledger::{Completed, Ledger},
+    node::NodeView,
     overrides::{Override, Overrides},
 };
 use crate::api::condition::{AGENT_READY, Condition, is_kubernetes_condition};
@@ -71,6 +72,19 @@ pub(super) fn complete_bookmarks(
 /// Release 0.1.0 recorded neither why a hold began nor who added the taint. Such a hold counts as adopted.
 pub(super) fn complete_holds(ledger: &mut Ledger) {
     ledger.held.values_mut().for_each(|held| held.adopted |= held.why.is_empty());
+}
+
+/// Release 0.2.0 did not record whether a node has served. It has, unless it is still in the hold that it registered
+/// with: the first on record, of a taint that was adopted, or one that no rule has got to yet.
+pub(super) fn complete_served(node: &mut NodeView) {
+    let (is_open, ledger) = (node.is_open(), &node.annotations.ledger);
+    let Some(record) = node.annotations.agent.as_mut().filter(|record| record.format == 0) else { return };
+    let past = ledger.history.holds.iter().map(|hold| Some(hold.since));
+    let is_starting = match ledger.held.values().map(|held| held.since).chain(past).min() {
+        Some(first) => ledger.held.values().any(|held| held.adopted && held.since == first),
+        None => ledger.completed.is_empty(),
+    };
+    record.served = is_open || !is_starting;
 }
 
 /// Release 0.2.0 noted a successor that must not inherit only in the history, beside its overridden hold.

@@ -41,6 +41,9 @@ pub struct Signed {
     /// As the API server named whoever ran the command. Nothing keeps a person from writing another name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub author: Option<String>,
+    /// It repeats the override on a rule, for an agent that may not read that.
+    #[serde(rename = "fromRule", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_rule: bool,
 }
 
 /// In the order in which they were given.
@@ -80,6 +83,14 @@ impl Overrides {
         });
     }
 
+    /// Ends those that repeat the override on one of these rules.
+    pub fn end_those_from(&mut self, rules: &BTreeSet<String>) {
+        self.all.retain_mut(|Signed { order, is_from_rule, .. }| {
+            order.rules.retain(|name| !(*is_from_rule && rules.contains(name)));
+            !order.rules.is_empty()
+        });
+    }
+
     /// All of them as one: every rule that any names, until the last ends.
     pub fn summary(&self) -> Option<Override> {
         let mut rules = BTreeSet::from_iter(self.iter().flat_map(|it| it.order.rules.clone()));
@@ -115,6 +126,6 @@ impl Overrides {
 /// One override, with no author.
 impl From<Override> for Overrides {
     fn from(order: Override) -> Self {
-        Self { all: vec![Signed { order, author: None }] }
+        Self { all: vec![Signed { order, author: None, is_from_rule: false }] }
     }
 }

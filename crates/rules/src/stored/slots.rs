@@ -4,7 +4,7 @@
 //! Escalations have slots of their own, which have [`of_escalations`] where others have the rule's UID. Those
 //! outlive their Node: otherwise replacing one node would make room for the next, until the fleet was gone.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::RangeFrom};
 
 use kube::core::ObjectMeta;
 
@@ -17,6 +17,10 @@ pub const RULE_LABEL: &str = "readiness.k8s.io/rule-uid";
 
 /// The annotation by which an escalation's slot names its Node, since it can have no owner.
 pub const NODE_ANNOTATION: &str = "readiness.k8s.io/node-uid";
+
+/// The indexes of slots for holds that began without one. They lie beyond any `maxHeld`, so such a hold always finds
+/// one, and [`open`] counts it like any other.
+pub const EXTRA: RangeFrom<u32> = 1 << 31..;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slot {

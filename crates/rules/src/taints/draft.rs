@@ -10,7 +10,7 @@ use super::decision::{Action, Decision, Reason};
 use crate::{
     api::{
         rule::Rule,
-        spec::{Effect, EnforcementMode, RuleTaint, TaintId},
+        spec::{EnforcementMode, RuleTaint, TaintId},
     },
     duration::{between, whole_seconds},
     judging::{
@@ -83,7 +83,7 @@ pub struct Draft<'a> {
     pub(super) rules: &'a [Rule],
     pub(super) agent: &'a AgentState,
     moment: Moment,
-    now: Timestamp,
+    pub(super) now: Timestamp,
     pub(super) write: TaintWrite,
     /// Releases by rules that do not own the taint. They only count if it does go.
     removals: Vec<(Decision, Ending)>,
@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
             return;
         }
         let starts_waiting = self.note_wait(judgement, cause);
-        let claimed = rule.spec().filter(|_| rule.freeze().is_none()).map(|spec| &spec.taint);
+        let claimed = rule.spec().filter(|_| rule.claims_taint(self.moment.wall)).map(|spec| &spec.taint);
         match (intent, claimed) {
             (Intent::Unmatched, _) | (Intent::Overridden, None) => self.let_go(judgement, None),
             (Intent::Overridden | Intent::Release, Some(taint)) => self.let_go(judgement, Some(taint.id())),
@@ -143,10 +143,11 @@ impl<'a> Draft<'a> {
         if intent == Intent::Release && is_bootstrap(judgement) && !completed {
             self.mark_completed(rule);
             self.write.completes.push(rule.name.clone());
-        } else if completed && claimed.is_some() && !self.node.annotations.ledger.has_completed(rule) {
+        } else if completed && rule.freeze().is_none() && !self.node.annotations.ledger.has_completed(rule) {
             self.mark_completed(rule);
         }
         self.note_return(judgement);
+        self.note_service(rule);
         self.escalate(judgement);
         if let Some(taint) = claimed.filter(|_| starts_waiting) {
             self.write.decisions.push(self.decision(Action::Defer, judgement, taint.id()));
@@ -201,12 +202,10 @@ impl<'a> Draft<'a> {
             _ => {}
         }
         let held = Held {
-            rule_name: rule.name.clone(),
-            taint: id.clone(),
             since: Some(self.now),
             why: printable(&judgement.assessment.to_string(), WHY_BYTES),
             adopted: judgement.tainted,
-            stuck: None,
+            ..Held::of(&rule.name, id.clone())
         };
         self.write.ledger.held.insert(rule.uid.clone(), held);
         self.disinherit(rule);
@@ -216,7 +215,7 @@ impl<'a> Draft<'a> {
                 value: taint.value.clone().filter(|value| !value.is_empty()),
                 effect: taint.effect.as_str().to_owned(),
                 // Pods' tolerationSeconds count from here.
-                time_added: (taint.effect == Effect::NoExecute).then_some(Time(self.now)),
+                time_added: taint.evicts().then_some(Time(self.now)),
             });
         }
         let decision =

@@ -4,4 +4,5 @@ mod bootstrap;
 pub(crate) mod decision;
 pub(crate) mod draft;
 pub(crate) mod release;
+mod service;
 mod startup;

@@ -1,6 +1,7 @@
 //! The API: its CRD, and the same checks in Rust.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod specs;
 mod validation;
 
 #[test]

@@ -8,23 +8,7 @@ use rules::{
 };
 use serde_json::{Value, json};
 
-const KEY: &str = "readiness.k8s.io/a";
-
-fn rule(name: &str, changes: Value) -> Rule {
-    Rule::new(name, format!("uid-{name}"), spec(changes))
-}
-
-/// A continuous rule on condition `C` and taint [`KEY`] for nodes in pool `x`, with `changes` laid over it.
-fn spec(changes: Value) -> rules::Spec {
-    let mut spec = json!({
-        "nodeSelector": {"matchLabels": {"pool": "x"}},
-        "conditions": [{"type": "C", "requiredStatus": "True"}],
-        "enforcementMode": "continuous",
-        "taint": {"key": KEY, "effect": "NoSchedule"},
-    });
-    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    serde_json::from_value(spec).unwrap()
-}
+use crate::specs::{KEY, rule, spec};
 
 #[test]
 fn names_follow_the_grammar_of_kubernetes() {

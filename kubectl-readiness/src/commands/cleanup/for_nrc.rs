@@ -13,7 +13,7 @@ pub fn differences(rules: &[Rule], nodes: &[NodeView], now: Timestamp) -> Vec<St
         let Some(spec) = rule.spec().filter(|_| !rule.terminating) else { continue };
         let mut say = |what: String| found.push(clean(format!("rule {}: {what}", rule.name)));
         let ours = [
-            ("maxHeld", spec.max_held.is_some()),
+            ("maxHeld", spec.budget().is_some()),
             ("holdAfter", spec.hold_after.is_some()),
             ("releaseAfter", spec.release_after.is_some()),
             ("recheckOnReboot", spec.recheck_on_reboot),

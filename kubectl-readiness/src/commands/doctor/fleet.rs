@@ -13,7 +13,7 @@ use rules::{
 use super::{Finding, agent_pods};
 use crate::{
     agents::{Agents, Health},
-    describe,
+    describe::{self, OverrideView},
     output::{count, some_of},
     workloads,
 };
@@ -31,7 +31,29 @@ pub fn rules(rules: &[Rule]) -> Vec<Finding> {
             "create a corrected successor with the same taint, then delete this rule",
         ))
     });
-    Finding::or_ok(defective, format!("{}, none of them invalid", count(rules.len(), "rule")))
+    let live = || rules.iter().filter(|rule| !rule.terminating);
+    let has_default =
+        |rule: &&Rule| rule.spec().is_some_and(|it| it.max_held.is_none() && it.budget().is_some());
+    let limited = Vec::from_iter(live().filter(has_default).map(|rule| rule.name.clone()));
+    let limited = (!limited.is_empty()).then(|| {
+        Finding::warning(
+            format!(
+                "NoExecute with no maxHeld, so at most 10% of the nodes are held: {}",
+                limited.join(", ")
+            ),
+            "set maxHeld to what you can lose, or to \"100%\" for no limit",
+        )
+    });
+    let overridden = live().filter_map(|rule| {
+        let undo = format!("kubectl readiness release --all --rule {} --undo", rule.name);
+        let order = OverrideView::of_rule(rule, Timestamp::now());
+        let in_force = order.map(|order| format!("overridden on all nodes: {}", order.sentence()));
+        Some(Finding::warning(in_force.or(rule.unreadable_override())?, format!("to end it: {undo}")))
+    });
+    Finding::or_ok(
+        defective.chain(limited).chain(overridden),
+        format!("{}, none of them invalid", count(rules.len(), "rule")),
+    )
 }
 
 pub fn agents(

@@ -121,7 +121,7 @@ impl Explanation {
                 until: order.until,
                 reason: clean(&order.reason),
             }),
-            overrides: OverrideView::all(node, now),
+            overrides: OverrideView::all(node, rules, now),
             rules: statuses.iter().map(|status| RuleView::of(node, status, now)).collect(),
             other_rules: others.map(|rule| clean(&rule.name)).collect(),
             unclaimed_taints: unclaimed_taints(node, rules).map(describe::spell).collect(),
@@ -164,6 +164,9 @@ fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
             "{condition} fails because of something that happened earlier. Once that is dealt with: {command}"
         )
     }));
+    let selecting = rules.iter().filter(|rule| rule.matching(&node.labels).is_some());
+    warnings
+        .extend(selecting.filter_map(Rule::unreadable_override).map(|fault| format!("Note that {fault}")));
     let unreadable = node.annotations.unreadable.iter();
     warnings.extend(unreadable.map(|(key, cause)| format!("The annotation {key} is ignored: {cause}")));
     warnings

@@ -1,11 +1,14 @@
 //! One rule on the node, and its conditions.
 
 use jiff::Timestamp;
-use rules::{ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfaction, Status};
+use rules::{
+    ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfaction, Service, Status,
+    annotations::Held,
+};
 use serde::Serialize;
 
 use crate::{
-    describe,
+    describe::{self, OverrideView},
     output::{BAD, DOUBTFUL, GOOD, HEADING, Page, age, clean, or_dash, paint},
 };
 
@@ -24,6 +27,10 @@ pub struct RuleView {
     condition_policy: ConditionPolicy,
     taint: Option<String>,
     conditions: Vec<ConditionView>,
+    /// The override on all of the rule's nodes.
+    r#override: Option<OverrideView>,
+    /// Whether the hold counts against the rule's budget, if that has one.
+    budget: Option<&'static str>,
     escalation: Option<String>,
     /// How many holds have begun in the last hour, if that is three or more.
     flapping: Option<usize>,
@@ -55,7 +62,7 @@ impl RuleView {
             since: status.since,
             why: clean(judgement.explain(&node.annotations.ledger)),
             overdue: describe::overdue(status),
-            state: describe::state(rule),
+            state: describe::state(rule, now),
             mode: describe::mode(rule),
             condition_policy: rule.spec().and_then(|spec| spec.condition_policy).unwrap_or_default(),
             taint: describe::taint_of(rule),
@@ -65,6 +72,8 @@ impl RuleView {
                 .iter()
                 .map(|found| ConditionView::of(node, found, &judgement.assessment.findings))
                 .collect(),
+            r#override: OverrideView::of_rule(rule, now),
+            budget: rule.max_held().and_then(|_| budget(node.annotations.ledger.held.get(&rule.uid)?)),
             escalation: describe::escalation(node, status, now),
             flapping: describe::flaps(node, rule, now),
         }
@@ -81,6 +90,9 @@ impl RuleView {
         let title = paint(HEADING, format!("Rule {}:", self.name));
         page.paragraph(format!("{title} {}{since}", paint(style, self.hold_state)));
         page.line(format!("  Why:    {}", self.why));
+        if let Some(order) = &self.r#override {
+            page.line(format!("          on all nodes: {}", order.sentence()));
+        }
         if let Some(overdue) = self.overdue {
             page.line(format!("          {}", paint(DOUBTFUL, format!("{overdue}, but no agent has acted"))));
         }
@@ -90,6 +102,9 @@ impl RuleView {
                 "  Taint:  {taint} ({mode}{})",
                 if any_of { "; one condition is enough" } else { "" }
             ));
+        }
+        if let Some(budget) = self.budget {
+            page.line(format!("  Budget: {budget}"));
         }
         if let Some(escalation) = &self.escalation {
             page.line(format!("  Stuck:  {escalation}"));
@@ -113,6 +128,17 @@ impl RuleView {
             }
         }
     }
+}
+
+fn budget(held: &Held) -> Option<&'static str> {
+    Some(match held.service? {
+        Service::Serving => "this hold counts against maxHeld",
+        Service::Starting => "this node has never been open, so holding it takes nothing out of service",
+        Service::Rebooted | Service::Cordoned if held.cordoned => {
+            "this hold counts once the node is uncordoned"
+        }
+        Service::Rebooted | Service::Cordoned => "this hold began at a reboot, and does not count",
+    })
 }
 
 impl ConditionView {

@@ -97,7 +97,7 @@ impl Status {
                 continue;
             }
             let overrides =
-                OverrideView::all(node, now).into_iter().filter(|OverrideView { rules, .. }| {
+                OverrideView::all(node, rules, now).into_iter().filter(|OverrideView { rules, .. }| {
                     is_about_all
                         || rules.contains(EVERY_RULE)
                         || selecting.iter().any(|rule| rules.contains(&rule.name))

@@ -3,12 +3,12 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
-use rules::{HoldState, NodeStatus, NodeView, Rule, Satisfaction, Tally, forecast, node_status};
+use rules::{HoldState, NodeStatus, NodeView, Rule, Satisfaction, Spared, Tally, forecast, node_status};
 use serde::Serialize;
 
 use crate::{
     agents::{Agents, Health},
-    describe,
+    describe::{self, OverrideView},
     output::clean,
 };
 
@@ -26,6 +26,16 @@ pub struct RuleStatus {
     pub deferred: usize,
     pub released: usize,
     pub failed: usize,
+    /// Of the released nodes, those that fail now.
+    pub released_failing: usize,
+    /// The nodes that have been open to pods, of which a `maxHeld` in percent is a share.
+    served: usize,
+    /// The override on all its nodes.
+    pub r#override: Option<OverrideView>,
+    #[serde(skip)]
+    pub after_override: String,
+    #[serde(skip)]
+    pub unreadable_override: Option<String>,
     overridden: usize,
     escalated: usize,
     /// In nodes, also if the rule has a percentage.
@@ -39,6 +49,7 @@ pub struct RuleStatus {
     /// The longest wait first.
     pub waiting: Vec<Waiter>,
     pub failed_nodes: Vec<FailedNode>,
+    pub released_failing_nodes: Vec<FailedNode>,
     pub flapping: Vec<Flapper>,
     /// By the condition that came last.
     pub startup: Vec<StartupTimes>,
@@ -99,6 +110,9 @@ impl RuleStatus {
             status.would_release_nodes.extend(would_release.then(|| clean(&node.name)));
             status.waiting.extend(Waiter::of(node, &found));
             status.failed_nodes.extend(FailedNode::of(node, &found, agents.health(node, now)));
+            status
+                .released_failing_nodes
+                .extend(found.spared.map(|spared| FailedNode::spared(node, &found, spared)));
             let flaps = describe::flaps(node, rule, now);
             status.flapping.extend(flaps.map(|holds| Flapper { node: clean(&node.name), holds }));
 
@@ -119,7 +133,7 @@ impl RuleStatus {
         status.waiting.sort_by_key(Waiter::rank);
         Self {
             name: clean(&rule.name),
-            state: describe::state(rule),
+            state: describe::state(rule, now),
             mode: describe::mode(rule),
             taint: describe::taint_of(rule),
             defect: rule.defect().map(clean),
@@ -128,6 +142,11 @@ impl RuleStatus {
             deferred: tally.all_deferred(),
             released: tally.released,
             failed: status.failed_nodes.len(),
+            released_failing: tally.released_failing(),
+            served: tally.served,
+            r#override: OverrideView::of_rule(rule, now),
+            after_override: describe::after_override(rule),
+            unreadable_override: rule.unreadable_override().map(clean),
             overridden: tally.overridden,
             escalated: tally.escalated,
             max_held: rule.max_held(),
@@ -161,6 +180,16 @@ impl Waiter {
 }
 
 impl FailedNode {
+    fn spared(node: &NodeView, found: &NodeStatus, spared: Spared) -> Self {
+        let but = match spared {
+            Spared::BootstrapComplete => "bootstrap is complete",
+            Spared::Overridden => "the rule is overridden",
+            Spared::Suspended => "the rule is suspended",
+            Spared::Cordoned => "the node is cordoned",
+        };
+        Self { node: clean(&node.name), why: clean(format!("{}, but {but}", found.judgement.assessment)) }
+    }
+
     fn of(node: &NodeView, found: &NodeStatus, agent: Health) -> Option<Self> {
         let why = match agent {
             _ if found.judgement.rule.defect().is_some() => "the rule cannot be applied".into(),

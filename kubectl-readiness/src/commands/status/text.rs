@@ -85,6 +85,12 @@ impl Fleet {
             &["NODE", "RULE", "WHY"],
             failed.map(|(rule, FailedNode { node, why })| vec![node.clone(), rule.clone(), why.clone()]),
         );
+        let failing = self.all(|rule| &rule.released_failing_nodes).into_iter();
+        page.section(
+            "Released, but failing now",
+            &["NODE", "RULE", "WHY"],
+            failing.map(|(rule, FailedNode { node, why })| vec![node.clone(), rule.clone(), why.clone()]),
+        );
         page.section(
             "Overrides",
             &["NODE", "RULES", "BY", "ENDS IN", "REASON"],
@@ -114,6 +120,17 @@ impl RuleStatus {
 
     fn remark(&self, page: &mut Page, of_all_nodes: bool) {
         let name = &self.name;
+        if let Some(order) = &self.r#override {
+            page.paragraph(paint(DOUBTFUL, format!("Overridden on all nodes: {}", order.sentence())));
+            page.line(format!("  After that {}.", self.after_override));
+        }
+        if let Some(fault) = &self.unreadable_override {
+            page.paragraph(paint(DOUBTFUL, format!("Note that {fault}")));
+        }
+        if self.released_failing > 0 {
+            let nodes = count(self.released_failing, "node");
+            page.paragraph(paint(DOUBTFUL, format!("{name} has {nodes} released, but failing now.")));
+        }
         if let Some(defect) = &self.defect {
             return page.paragraph(paint(DOUBTFUL, format!("{name} cannot be applied: {defect}")));
         }
