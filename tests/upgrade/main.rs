@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod old_fleet;
+mod override_all;
 
 use std::fs;
 use std::path::{Path, PathBuf};
