@@ -9,4 +9,5 @@ pub(crate) mod node;
 pub(crate) mod older;
 pub mod overrides;
 pub(crate) mod probe_record;
+pub(crate) mod service;
 pub mod slots;
