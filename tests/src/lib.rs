@@ -28,6 +28,7 @@ mod recorder;
 mod rest;
 mod rule;
 mod sandbox;
+pub mod sysfs;
 pub mod tools;
 mod wait;
 

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use agent_core::probes::Sample;
 use bytes::Bytes;
 use daemon::basic_credentials;
 use futures_util::future::BoxFuture;
@@ -13,19 +14,19 @@ use hyper_util::rt::TokioIo;
 use probe_config::kinds::http::{Http, Url};
 use rules::duration::Human;
 
-use super::Local;
+use super::Sampled;
 use crate::probes::host::context::Context;
 use crate::probes::host::net::{self, Stream, connect_unix, drive, read_body};
 use crate::probes::host::tls::secure;
 use crate::probes::host::{content, timeouts};
-use crate::probes::outcome::{Outcome, Problem, cause, excerpt};
+use crate::probes::outcome::{Problem, cause, excerpt};
 
 /// How long to wait for the body of a response that has failed already, only to quote it.
 const QUOTE_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_REDIRECTS: usize = 10;
 
-impl Local for Http {
-    fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Outcome> {
+impl Sampled for Http {
+    fn sample<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Result<Sample, Problem>> {
         Box::pin(run(self, cx))
     }
 
@@ -34,16 +35,28 @@ impl Local for Http {
     }
 }
 
+/// A response with a status that passes: how to say so, and the start of its body.
+type Reply = Result<(String, Vec<u8>), Problem>;
+
 /// What a request ends in.
 enum Answer {
-    Final(Outcome),
+    Final(Reply),
     Redirect(Box<Url>),
 }
 
-async fn run(http: &Http, cx: &mut Context) -> Outcome {
+async fn run(http: &Http, cx: &mut Context) -> Result<Sample, Problem> {
+    let (answer, text) = get(http, http.body.as_ref().map_or(0, |_| content::LIMIT + 1), cx).await?;
+    let Some(expected) = http.body.clone() else { return Ok(Ok(answer).into()) };
+    // A regular expression can take seconds over a large body.
+    let subject = format!("the body from {http}");
+    Ok(cx.worker.run(move || content::compare(&expected, &subject, &text, false)).await?.into_sample(answer))
+}
+
+/// Reads up to `limit` bytes of the body.
+pub async fn get(http: &Http, limit: usize, cx: &mut Context) -> Reply {
     let mut current = Cow::Borrowed(http);
     for _ in 0..=MAX_REDIRECTS {
-        match ask(&current, cx).await? {
+        match ask(&current, limit, cx).await? {
             Answer::Final(outcome) => return outcome,
             Answer::Redirect(url) => current.to_mut().url = *url,
         }
@@ -51,18 +64,18 @@ async fn run(http: &Http, cx: &mut Context) -> Outcome {
     Err(Problem::fail("TooManyRedirects", format!("{http} redirects more than {MAX_REDIRECTS} times")))
 }
 
-async fn ask(http: &Http, cx: &mut Context) -> Result<Answer, Problem> {
+async fn ask(http: &Http, limit: usize, cx: &mut Context) -> Result<Answer, Problem> {
     let stream = TokioIo::new(connect(http, cx).await?);
     let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| broken(http, &error))?;
     let exchange = async {
         let response = sender.send_request(request(http)).await.map_err(|error| broken(http, &error))?;
         let follows = http.follow_redirects && matches!(response.status().as_u16(), 301..=303 | 307 | 308);
         let Some(location) = response.headers().get(LOCATION).filter(|_| follows) else {
-            return Ok(Answer::Final(judge(http, cx, response).await));
+            return Ok(Answer::Final(judge(http, limit, response).await));
         };
         match location.to_str().ok().and_then(|location| http.url.redirected(location)) {
             Some(url) => Ok(Answer::Redirect(url.into())),
-            None => Ok(Answer::Final(judge(http, cx, response).await.map_err(|problem| Problem {
+            None => Ok(Answer::Final(judge(http, limit, response).await.map_err(|problem| Problem {
                 message: format!(
                     "{} (a redirect to another host, or out of HTTPS, is not followed)",
                     problem.message
@@ -101,19 +114,14 @@ fn request(http: &Http) -> Request<Full<Bytes>> {
     request
 }
 
-async fn judge(http: &Http, cx: &mut Context, response: Response<Incoming>) -> Outcome {
+async fn judge(http: &Http, limit: usize, response: Response<Incoming>) -> Reply {
     let (status, body) = (response.status(), response.into_body());
     let answer = format!("{http} answered {status}");
     if !http.status.as_ref().map_or(status.is_success(), |wanted| wanted.contains(status)) {
         return Err(Problem::fail("UnexpectedStatus", answer + &quote(http, body).await.unwrap_or_default()));
     }
-    if let Some(expected) = &http.body {
-        let (text, _) = read_body(body, content::LIMIT + 1).await.map_err(|error| broken(http, &error))?;
-        // A regular expression can take seconds over a large body.
-        let (expected, subject) = (expected.clone(), format!("the body from {http}"));
-        cx.worker.run(move || content::compare(&expected, &subject, &text)).await?;
-    }
-    Ok(answer)
+    let (text, _) = read_body(body, limit).await.map_err(|error| broken(http, &error))?;
+    Ok((answer, text))
 }
 
 /// The start of a body often says what is wrong. But a server may echo the request, so nothing is quoted
