@@ -1,6 +1,6 @@
 //! The words for what a check has found.
 
-pub use agent_core::probes::{Outcome, Problem};
+pub use agent_core::probes::{Fault, Outcome, Problem};
 
 /// An error's innermost cause, without the "(os error 2)" that tells an operator nothing.
 pub fn cause(mut error: &(dyn std::error::Error + 'static)) -> String {

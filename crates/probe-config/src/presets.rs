@@ -9,17 +9,19 @@ pub enum Preset {
     Kernel,
     Runtime,
     Nvidia,
+    Hardware,
 }
-scalar!(Preset, {"type": "string", "enum": ["kernel", "runtime", "nvidia"]});
+scalar!(Preset, {"type": "string", "enum": ["kernel", "runtime", "nvidia", "hardware"]});
 
 impl Preset {
-    pub const ALL: [Self; 3] = [Self::Kernel, Self::Runtime, Self::Nvidia];
+    pub const ALL: [Self; 4] = [Self::Kernel, Self::Runtime, Self::Nvidia, Self::Hardware];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Kernel => "kernel",
             Self::Runtime => "runtime",
             Self::Nvidia => "nvidia",
+            Self::Hardware => "hardware",
         }
     }
 
@@ -29,6 +31,7 @@ impl Preset {
             Self::Kernel => include_str!("../presets/kernel.yaml"),
             Self::Runtime => include_str!("../presets/runtime.yaml"),
             Self::Nvidia => include_str!("../presets/nvidia.yaml"),
+            Self::Hardware => include_str!("../presets/hardware.yaml"),
         }
     }
 }
@@ -38,6 +41,8 @@ impl FromStr for Preset {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|preset| preset.name() == text.trim());
-        found.ok_or_else(|| format!("there is no preset `{text}`; there are kernel, runtime and nvidia"))
+        let [others @ .., last] = Self::ALL.map(Self::name);
+        found
+            .ok_or_else(|| format!("there is no preset `{text}`; there are {} and {last}", others.join(", ")))
     }
 }

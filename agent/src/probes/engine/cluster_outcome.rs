@@ -21,7 +21,9 @@ impl ClusterOutcome {
     pub fn follow(cluster: &Cluster, probe: &Arc<Probe>, wake: Arc<Notify>) -> Self {
         let mut watched = match kind_of(&probe.check) {
             Kind::Watched(kind) => kind.outcomes(cluster),
-            Kind::Reported(_) | Kind::Local(_) | Kind::Restarts(_) | Kind::Other => stream::pending().boxed(),
+            Kind::Reported(_) | Kind::Local(_) | Kind::Sampled(_) | Kind::Restarts(_) | Kind::Other => {
+                stream::pending().boxed()
+            }
         };
         let (probe, boot_id, mut kubelet) = (probe.clone(), cluster.boot.id.clone(), cluster.kubelet.clone());
         let (publish, outcome) = watch::channel(None);
@@ -38,9 +40,14 @@ impl ClusterOutcome {
                         "kubelet is still starting, so the Node may show what an earlier kubelet offered",
                     ))),
                     (report, Kind::Reported(kind)) => Some(kind.judge(&report.allocatable)),
-                    (_, Kind::Watched(_) | Kind::Local(_) | Kind::Restarts(_) | Kind::Other) => {
-                        latest.clone()
-                    }
+                    (
+                        _,
+                        Kind::Watched(_)
+                        | Kind::Local(_)
+                        | Kind::Sampled(_)
+                        | Kind::Restarts(_)
+                        | Kind::Other,
+                    ) => latest.clone(),
                 };
                 if *publish.borrow() != outcome && publish.send_replace(outcome).is_some() {
                     wake.notify_one();

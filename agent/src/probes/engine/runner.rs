@@ -91,6 +91,11 @@ async fn run(check: &Check, limit: Duration, cx: &mut Context) -> Option<Answer>
         Kind::Local(kind) => Answer::Outcome(
             timeout(limit, kind.run(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit)))),
         ),
+        Kind::Sampled(kind) => {
+            let sample =
+                timeout(limit, kind.sample(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit))));
+            Answer::Sample(sample.unwrap_or_else(|problem| Err(problem).into()))
+        }
         Kind::Restarts(wanted) => {
             // Boxed, so that an idle task does not carry its state.
             let units = timeout(limit, Box::pin(restarts::units(wanted, cx))).await;

@@ -1,25 +1,29 @@
 use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use agent_core::probes::Sample;
 use futures_util::future::BoxFuture;
 use glob::{MatchOptions, Pattern};
 use probe_config::kinds::file::{File, Glob, Part};
 use rules::duration::Human;
 
-use super::Local;
+use super::Sampled;
+use crate::probes::host::content::{self, Comparison};
 use crate::probes::host::context::Context;
 use crate::probes::host::mounts::ensure_visible;
 use crate::probes::host::notifier::Subscription;
 use crate::probes::host::root::{Host, is_absent, is_in_this_boot, read_regular};
-use crate::probes::host::{content, timeouts};
-use crate::probes::outcome::{Outcome, Problem};
+use crate::probes::host::sysfs::Sysfs;
+use crate::probes::host::timeouts;
+use crate::probes::outcome::{Fault, Outcome, Problem};
 
 const MAX_MATCHES: usize = 4096;
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
-impl Local for File {
-    fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Outcome> {
+impl Sampled for File {
+    fn sample<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Result<Sample, Problem>> {
         Box::pin(run(self.clone(), cx))
     }
 
@@ -28,31 +32,47 @@ impl Local for File {
     }
 }
 
-async fn run(file: File, cx: &mut Context) -> Outcome {
+async fn run(file: File, cx: &mut Context) -> Result<Sample, Problem> {
     let mut watches = cx.shared.notifier.subscribe(&cx.wake);
-    let (outcome, watches) = cx.on_host(move |host| Ok((check(&file, host, &mut watches), watches))).await?;
+    let (sample, watches) = cx.on_host(move |host| Ok((look(&file, host, &mut watches), watches))).await?;
     cx.watches = Some(watches);
-    outcome
+    Ok(sample)
 }
 
-fn check(file: &File, host: &Host, watches: &mut Subscription) -> Outcome {
-    let (mut qualified, mut failures, mut unknowns) = (0, Vec::new(), Vec::new());
-    for path in expand(&file.path, host, watches, &mut unknowns) {
+/// The paths that match.
+#[derive(Default)]
+struct Found {
+    qualified: Vec<PathBuf>,
+    faults: Vec<Fault>,
+    unknowns: Vec<Problem>,
+}
+
+fn look(file: &File, host: &Host, watches: &mut Subscription) -> Sample {
+    let (mut found, mut counts) = (Found::default(), Vec::new());
+    for path in expand(&file.path, host, watches, &mut found.unknowns) {
         match examine(file, host, &path, watches) {
-            Ok(true) if file.absent => {
-                return Err(Problem::fail(
-                    "Present",
-                    format!("{} exists{}", path.display(), qualities(file)),
-                ));
+            Ok(None) => {}
+            Ok(Some(Comparison { fault, count })) => {
+                counts.extend(count);
+                found.qualified.extend(fault.is_none().then_some(path));
+                found.faults.extend(fault);
             }
-            Ok(found) => qualified += usize::from(found),
-            Err(problem) if problem.certain => failures.push(problem),
-            Err(problem) => unknowns.push(problem),
+            Err(problem) => found.unknowns.push(problem),
         }
     }
-    let (path, needed, found) = (&file.path, file.needed(), qualified + failures.len());
-    let (failure, unknown) = (failures.into_iter().next(), unknowns.into_iter().next());
-    let problem = match (failure, unknown) {
+    Sample { counts, ..judge(file, host, found).into() }
+}
+
+fn judge(file: &File, host: &Host, Found { qualified, faults, unknowns }: Found) -> Outcome {
+    let present =
+        |path: &PathBuf| Fault::new("Present", path.display(), format!("exists{}", qualities(file)));
+    if file.absent {
+        Fault::failure(&Vec::from_iter(qualified.iter().map(present))).map_or(Ok(()), Err)?;
+    }
+    let (path, needed, qualified) = (&file.path, file.needed(), qualified.len());
+    let found = qualified + faults.len();
+    let too_few = format!("{path} matches {found} of the {needed} paths needed");
+    let problem = match (Fault::failure(&faults), unknowns.into_iter().next()) {
         (_, Some(unknown)) if file.absent => return Err(unknown),
         _ if file.absent => {
             ensure_visible(host, &fixed_part(path))?;
@@ -62,36 +82,49 @@ fn check(file: &File, host: &Host, watches: &mut Subscription) -> Outcome {
         (_, Some(unknown)) if file.all || qualified < needed => return Err(unknown),
         _ if qualified >= needed => return Ok(describe(file, qualified)),
         (Some(failure), _) if found >= needed => failure,
-        _ if !path.has_wildcard() => Problem::fail("NotFound", format!("{path} does not exist")),
-        _ if found == 0 => Problem::fail("NotFound", format!("nothing matches {path}")),
-        _ => Problem::fail("TooFew", format!("{path} matches {found} of the {needed} paths needed")),
+        (Some(failure), _) => Problem::fail("TooFew", format!("{too_few}; {}", failure.message)),
+        _ if found > 0 => Problem::fail("TooFew", too_few),
+        _ if file.optional => {
+            if fixed_part(path).starts_with("/sys") {
+                Sysfs::of(host)?;
+            }
+            ensure_visible(host, &fixed_part(path))?;
+            return Ok(format!("there is no {path}"));
+        }
+        _ if path.has_wildcard() => Problem::fail("NotFound", format!("nothing matches {path}")),
+        _ => Problem::fail("NotFound", format!("{path} does not exist")),
     };
     ensure_visible(host, &fixed_part(path))?;
     Err(problem)
 }
 
-/// Whether `path` exists, or why it does not qualify.
-fn examine(file: &File, host: &Host, path: &Path, watches: &mut Subscription) -> Result<bool, Problem> {
+/// `None` if `path` does not exist.
+fn examine(
+    file: &File,
+    host: &Host,
+    path: &Path,
+    watches: &mut Subscription,
+) -> Result<Option<Comparison>, Problem> {
     let unreadable = |error| host.unreadable(path, &error);
-    let local = match host.resolve_noting(path, &mut |folder, name| watches.entry(folder, name)) {
-        Ok(resolved) => host.local(&resolved),
-        Err(error) if is_absent(&error) => return Ok(false),
+    let resolved = match host.resolve_noting(path, &mut |folder, name| watches.entry(folder, name)) {
+        Ok(resolved) => resolved,
+        Err(error) if is_absent(&error) => return Ok(None),
         Err(error) => return Err(unreadable(error)),
     };
+    let local = host.local(&resolved);
     if (file.this_boot || file.content.is_some()) && local.is_file() {
         watches.writes(&local, |_| true);
     }
     if file.this_boot && !written_this_boot(&local).map_err(unreadable)? {
-        return Err(Problem::fail("Stale", format!("{} was last written before this boot", path.display())));
+        let fault = Fault::new("Stale", path.display(), "was last written before this boot");
+        return Ok(Some(Comparison { fault: Some(fault), count: None }));
     }
-    if let Some(expected) = &file.content {
-        content::compare(
-            expected,
-            &path.display(),
-            &read_regular(&local, content::LIMIT + 1).map_err(unreadable)?,
-        )?;
-    }
-    Ok(true)
+    let Some(expected) = &file.content else { return Ok(Some(Comparison::default())) };
+    let text = read_regular(&local, content::LIMIT + 1).map_err(unreadable)?;
+    // What the kernel shows to every user is no secret.
+    let is_public = ["/sys", "/proc/sys"].iter().any(|folder| resolved.starts_with(folder))
+        && fs::metadata(&local).is_ok_and(|metadata| metadata.mode() & 0o004 != 0);
+    content::compare(expected, &path.display(), &text, is_public).map(Some)
 }
 
 fn describe(file: &File, qualified: usize) -> String {

@@ -1,17 +1,19 @@
+use std::fs;
+
 use futures_util::future::BoxFuture;
 use probe_config::kinds::memory::Memory;
 use probe_config::values::Size;
 use rules::duration::Human;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::Local;
 use crate::probes::host::context::Context;
+use crate::probes::host::root::Host;
 use crate::probes::host::timeouts;
 use crate::probes::outcome::{Outcome, Problem};
 
 impl Local for Memory {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Outcome> {
-        Box::pin(cx.check_on_host(self, |memory, _| check(memory)))
+        Box::pin(cx.check_on_host(self, check))
     }
 
     fn timed_out(&self, limit: Human) -> Problem {
@@ -19,14 +21,15 @@ impl Local for Memory {
     }
 }
 
-/// /proc/meminfo is the whole machine's, in a pod too.
-fn check(wanted: &Memory) -> Outcome {
-    let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(ram).ok().filter(|system| system.total_memory() > 0);
-    let system = system.ok_or_else(|| {
+fn check(wanted: &Memory, host: &Host) -> Outcome {
+    let meminfo = fs::read_to_string(host.local("/proc/meminfo".as_ref())).unwrap_or_default();
+    let size = |field: &str| {
+        let line = meminfo.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(Size(line.trim_end_matches("kB").trim().parse::<u64>().ok()?.saturating_mul(1024)))
+    };
+    let (total, available) = size("MemTotal:").zip(size("MemAvailable:")).ok_or_else(|| {
         Problem::unknown("Obscured", "cannot read /proc/meminfo; run the agent without ProcSubset=pid")
     })?;
-    let (total, available) = (Size(system.total_memory()), Size(system.available_memory()));
 
     if let Some(needed) = wanted.min_total.filter(|needed| total < *needed) {
         return Err(Problem::fail(

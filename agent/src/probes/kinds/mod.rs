@@ -6,6 +6,7 @@ mod cri;
 mod csi;
 mod disk;
 mod dra;
+mod ethernet;
 mod exec;
 mod file;
 mod grpc;
@@ -13,16 +14,21 @@ mod http;
 mod hung;
 mod interface;
 mod memory;
+mod metric;
 mod mount;
+mod pci;
 mod pod;
 mod process;
+mod rdma;
 mod resource;
 pub mod restarts;
+mod storage;
 mod systemd;
 mod tcp;
 
 use std::collections::BTreeMap;
 
+use agent_core::probes::Sample;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use probe_config::Check;
@@ -38,6 +44,7 @@ use crate::probes::outcome::{Outcome, Problem};
 /// Where a probe's answer comes from.
 pub enum Kind<'a> {
     Local(&'a dyn Local),
+    Sampled(&'a dyn Sampled),
     Watched(&'a dyn Watched),
     Reported(&'a dyn Reported),
     Restarts(&'a Restarts),
@@ -58,6 +65,20 @@ pub trait Local: Sync {
         Self: Sized,
     {
         Kind::Local(self)
+    }
+}
+
+/// Likewise, and it gives the core counters or devices to compare with those of earlier runs.
+pub trait Sampled: Sync {
+    fn sample<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Result<Sample, Problem>>;
+
+    fn timed_out(&self, limit: Human) -> Problem;
+
+    fn kind(&self) -> Kind<'_>
+    where
+        Self: Sized,
+    {
+        Kind::Sampled(self)
     }
 }
 

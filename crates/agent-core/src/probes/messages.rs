@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use probe_config::Probe;
 use rules::Verdict;
 
-use super::{Outcome, Problem};
+use super::{Outcome, Problem, Sample};
 use crate::logs::{Reading, Resume};
 
 /// Names a probe from its [`Command::Start`] to its [`Command::Stop`]. None is used twice.
@@ -39,6 +39,8 @@ pub enum Observation {
 #[derive(Debug)]
 pub enum Answer {
     Outcome(Outcome),
+    /// For a check that may be compared with its earlier runs.
+    Sample(Sample),
     /// For `restarts`: those of its units that are installed.
     Units(Vec<Unit>),
 }

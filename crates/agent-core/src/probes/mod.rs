@@ -11,6 +11,7 @@
 
 mod counter;
 mod events;
+mod faults;
 mod log;
 mod messages;
 mod outcome;
@@ -19,6 +20,7 @@ mod record;
 mod restarts;
 pub(crate) mod room;
 mod running;
+mod samples;
 mod schedule;
 mod selection;
 mod thresholds;
@@ -38,9 +40,11 @@ use rules::{
 
 use self::running::Running;
 pub use self::{
+    faults::Fault,
     messages::{Answer, Command, Notice, Observation, ProbeId, ProbeReport, Unit},
     outcome::{MAX_MESSAGE_BYTES, Outcome, Problem, result_name, verdict},
     reader_health::BLIND_AFTER,
+    samples::{Count, Device, DeviceState, Devices, Sample, Tracking},
     totals::Problems,
 };
 
@@ -158,6 +162,7 @@ impl Probes {
     fn with(&mut self, id: ProbeId, now: Duration, change: impl FnOnce(&mut Running, &mut Outbox)) {
         self.deadline_of.remove(&id).into_iter().for_each(|at| _ = self.deadlines.remove(&(at, id)));
         let Some(running) = self.running.get_mut(&id) else { return };
+        self.node.iter().for_each(|node| running.record.observe(node));
         change(running, &mut self.out);
         running.review(&mut self.out, now);
         if let Some(bookmark) = running.record.log().and_then(|log| log.renumbered(now)) {

@@ -63,8 +63,8 @@ pub(super) fn status_of(probe: &Probe, passed: bool) -> Status {
     if passed == probe.invert { Status::False } else { Status::True }
 }
 
-/// From the outcomes of a check's parts, of which some may have none yet. The surest problem wins, and of those the
-/// first. Only a conclusive one does not wait for the rest.
+/// From the outcomes of a check's parts, of which some may have none yet. The surest problem gives the reason, and
+/// of those the first. The message has every problem that is as certain. Only a conclusive one does not wait for the rest.
 pub(super) fn combine(check: &Check, mut outcomes: Vec<Option<Outcome>>) -> Option<Outcome> {
     if let Check::All(all) = check {
         for (member, outcome) in all.0.iter().zip(&mut outcomes) {
@@ -78,8 +78,16 @@ pub(super) fn combine(check: &Check, mut outcomes: Vec<Option<Outcome>>) -> Opti
     let problems = outcomes.iter().filter_map(|outcome| outcome.as_ref()?.as_ref().err());
     let conclusive = problems.clone().any(|problem| problem.conclusive);
     let is_complete = outcomes.iter().all(Option::is_some);
-    match problems.min_by_key(|problem| (!problem.certain, !problem.conclusive)) {
-        Some(problem) => (is_complete || conclusive).then(|| Err(Problem { conclusive, ..problem.clone() })),
+    let mut problems = Vec::from_iter(problems);
+    problems.sort_by_key(|problem| (!problem.certain, !problem.conclusive));
+    match problems.first() {
+        Some(&first) => (is_complete || conclusive).then(|| {
+            let mut messages = Vec::from_iter(
+                problems.iter().filter(|it| it.certain == first.certain).map(|it| &*it.message),
+            );
+            messages.dedup();
+            Err(Problem { conclusive, message: messages.join("; "), ..first.clone() })
+        }),
         None => is_complete.then(|| Ok(Vec::from_iter(outcomes.into_iter().flatten().flatten()).join("; "))),
     }
 }

@@ -1,13 +1,17 @@
-//! What a probe remembers of the past, if it has a `log` or `restarts`.
+//! What a probe remembers of the past, if it has a log, restarts, counters or devices.
 
 use std::time::Duration;
 
 use probe_config::{Check, Probe};
-use rules::bookmark::{Acknowledgement, Bookmark, FileMark};
+use rules::{
+    NodeView,
+    bookmark::{Acknowledgement, Bookmark, FileMark},
+};
 
 use super::{
     log::{self, LogRecord},
     restarts::{self, RestartRecord},
+    samples::{self, SampleRecord},
 };
 use crate::logs::Resume;
 
@@ -15,6 +19,7 @@ pub enum Record {
     None,
     Log(Box<LogRecord>),
     Restarts(Box<RestartRecord>),
+    Samples(Box<SampleRecord>),
 }
 
 /// What an earlier agent, or the probe before an edit, has left for a probe.
@@ -32,7 +37,7 @@ pub fn sources(probe: &Probe) -> Vec<u32> {
         Check::Restarts(_) => vec![restarts::source()],
         _ => Vec::new(),
     };
-    probe.check.parts().into_iter().flat_map(of_part).collect()
+    probe.check.parts().into_iter().flat_map(of_part).chain(samples::source(probe)).collect()
 }
 
 impl Record {
@@ -49,7 +54,16 @@ impl Record {
             Some(Check::Restarts(units)) => {
                 (Self::Restarts(RestartRecord::new(units, bookmark).into()), Resume::default())
             }
-            _ => (Self::None, Resume::default()),
+            _ => {
+                let record = |source| Self::Samples(SampleRecord::new(probe, source, bookmark).into());
+                (samples::source(probe).map_or(Self::None, record), Resume::default())
+            }
+        }
+    }
+
+    pub fn observe(&mut self, node: &NodeView) {
+        if let Self::Samples(record) = self {
+            record.observe(node);
         }
     }
 
@@ -62,6 +76,7 @@ impl Record {
             Self::None => {}
             Self::Log(record) => record.counter.end_through(position),
             Self::Restarts(record) => record.counter.end_through(position),
+            Self::Samples(record) => record.acknowledge(position),
         }
     }
 
@@ -70,6 +85,7 @@ impl Record {
             Self::None => None,
             Self::Log(record) => Some(record.bookmark(now)),
             Self::Restarts(record) => Some(record.bookmark(now)),
+            Self::Samples(record) => Some(record.bookmark(now)),
         }
     }
 }

@@ -24,26 +24,33 @@ pub fn share<'a>(conditions: impl Iterator<Item = &'a String>, bookmarks: usize)
     RECORD_BYTES.saturating_sub(names + 1024) / bookmarks.max(1)
 }
 
-/// Leaves out what matters least until `bookmark` has only its share, but never a failure or its end.
+/// Leaves out what matters least until `bookmark` has only its share, but never a failure, its end, or the
+/// counts of devices.
 pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmark> {
     // Measuring is work, and there is nearly always room to spare.
     let entries = bookmark.judged_by.len() / 32
         + bookmark.counted.len()
         + bookmark.units.len()
+        + bookmark.risen.iter().map(|it| 1 + it.counter.len() / 64).sum::<usize>()
+        + bookmark.hardware.iter().map(|it| size(it) / LARGEST_ENTRY + 1).sum::<usize>()
         + bookmark.files.iter().flat_map(|it| &it.marks).count();
     if LARGEST_ENTRY * (8 + entries) <= share {
         return Some(bookmark);
     }
-    let steps: [fn(&mut Bookmark); 4] = [
+    let steps: [fn(&mut Bookmark); 5] = [
         // The condition has the message, and a failure stands without what was counted for it.
         |it| it.failure.iter_mut().for_each(|failure| failure.message.clear()),
         |it| it.counted.retain(|_| it.failure.is_none()),
+        |it| it.hardware.iter_mut().flat_map(|it| &mut it.models).for_each(|model| model.names.clear()),
         |it| {
             it.files.iter_mut().for_each(|files| _ = files.marks.drain(..files.marks.len().saturating_sub(1)))
         },
         |it| {
-            let Bookmark { source, position, ended_through, failure, .. } = std::mem::take(it);
-            *it = Bookmark { source, position, ended_through, failure, ..Bookmark::default() };
+            let Bookmark { source, position, ended_through, failure, mut risen, hardware, .. } =
+                std::mem::take(it);
+            risen.truncate(1);
+            *it =
+                Bookmark { source, position, ended_through, failure, risen, hardware, ..Bookmark::default() };
         },
     ];
     let fits = |bookmark: &Bookmark| key.len() + 4 + size(bookmark) <= share;
@@ -53,7 +60,9 @@ pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmar
         }
         step(&mut bookmark);
     }
-    (fits(&bookmark) || bookmark.failure.is_some() || bookmark.ended_through.is_some()).then_some(bookmark)
+    let matters =
+        bookmark.failure.is_some() || bookmark.ended_through.is_some() || bookmark.hardware.is_some();
+    (matters || fits(&bookmark)).then_some(bookmark)
 }
 
 /// Gives `record` as many of the `bookmarks` as it has room for beside other people's annotations, failures first.
@@ -63,7 +72,7 @@ pub fn fill(record: &mut AgentRecord, bookmarks: &Bookmarks, foreign_bytes: usiz
     }
     let mut room = RECORD_BYTES.min(SHARED_BYTES.saturating_sub(foreign_bytes)).saturating_sub(size(record));
     let mut bookmarks = Vec::from_iter(bookmarks);
-    bookmarks.sort_by_key(|(_, bookmark)| bookmark.failure.is_none());
+    bookmarks.sort_by_key(|(_, bookmark)| (bookmark.failure.is_none(), bookmark.hardware.is_none()));
     for (key, bookmark) in bookmarks {
         if let Some(left) = room.checked_sub(key.len() + 4 + size(bookmark)) {
             room = left;

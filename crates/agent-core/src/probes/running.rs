@@ -132,8 +132,12 @@ impl Running {
     pub fn finish_run(&mut self, answers: Vec<Answer>, out: &mut Outbox, now: Duration) {
         let Some(run) = self.schedule.in_flight.take() else { return };
         let is_first = self.checked.is_none();
-        let judge = |answer| match (answer, &mut self.record) {
+        let judge = |(check, answer)| match (answer, &mut self.record) {
             (Answer::Outcome(outcome), _) => outcome,
+            (Answer::Sample(sample), Record::Samples(record)) => {
+                record.take(check, sample, now, |message| self.events.count(message, false))
+            }
+            (Answer::Sample(sample), _) => sample.outcome,
             (Answer::Units(units), Record::Restarts(record)) => {
                 let outcome = record.take(&units, now, |message| self.events.count(message, is_first));
                 record.next_look(now).into_iter().for_each(|at| self.schedule.run_early(at));
@@ -141,7 +145,7 @@ impl Running {
             }
             (Answer::Units(_), _) => Err(Problem::unknown("Unexpected", "nobody asked about these units")),
         };
-        self.checked = Some(answers.into_iter().map(judge).collect());
+        self.checked = Some(answers.into_iter().enumerate().map(judge).collect());
         self.stale_until.take_if(|until| *until <= run.started);
         self.stale_until.into_iter().for_each(|until| self.schedule.run_early(until));
         if !run.is_on_time {
@@ -179,15 +183,16 @@ impl Running {
 
     fn outcome(&self, now: Duration) -> Option<Outcome> {
         let mut checked = self.checked.iter().flatten().cloned();
-        let of_part = |part: &Check| match (part, &self.record) {
+        let of_part = |(index, part): (usize, &Check)| match (part, &self.record) {
             (Check::Log(_), Record::Log(log)) => log.outcome(now),
             (Check::Restarts(_), Record::Restarts(record)) => {
                 let now_is = checked.next()?;
                 Some(record.failure(now).map_or(now_is, |failure| Err(failure.into())))
             }
+            (_, Record::Samples(record)) => Some(record.judge(index, checked.next()?, now)),
             _ => checked.next(),
         };
-        combine(&self.probe.check, self.probe.check.parts().into_iter().map(of_part).collect())
+        combine(&self.probe.check, self.probe.check.parts().into_iter().enumerate().map(of_part).collect())
     }
 
     fn conclude(

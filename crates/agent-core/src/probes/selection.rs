@@ -16,6 +16,7 @@ use super::{
     Command, ProbeId, ProbeReport, Probes,
     record::{Inheritance, Record, sources},
     running::Running,
+    samples::after_reboot,
 };
 
 /// Where a bookmark is kept while its probe does not run. No condition has an `@`.
@@ -61,9 +62,16 @@ impl Probes {
 
     /// Probes start before the Node has been read. Those for which it has something on record start again from that.
     fn resume(&mut self, node: &NodeView, now: Duration) {
-        let stored = node.annotations.agent.iter().filter(|record| record.boot_id == self.boot.id);
-        for (key, bookmark) in stored.flat_map(|record| &record.bookmarks) {
-            let (condition, mut bookmark) = (key.split('@').next().unwrap_or_default(), bookmark.clone());
+        let stored_in = node.annotations.agent.as_ref().map_or("", |record| &record.boot_id);
+        for (key, bookmark) in node.annotations.agent.iter().flat_map(|record| &record.bookmarks) {
+            let condition = key.split('@').next().unwrap_or_default();
+            let kept = match stored_in == self.boot.id {
+                true => Some(bookmark.clone()),
+                false => {
+                    after_reboot(bookmark, acknowledgement(node, stored_in, condition, &[bookmark.source]))
+                }
+            };
+            let Some(mut bookmark) = kept else { continue };
             if let Some((failure, shown)) = bookmark.failure.as_mut().zip(node.conditions.get(key))
                 && failure.message.is_empty()
             {

@@ -68,6 +68,12 @@ impl Validate for All {
                 "only one check may be `log` or `restarts`; give the other a condition of its own".into()
             );
         }
+        let has = |test: fn(&Check) -> bool| self.0.iter().any(|member| test(&member.check));
+        if has(Check::counts_occurrences) && has(|check| check.tracked().is_some()) {
+            return Err("`log` and `restarts` cannot go with `rises`, `pci`, `rdma` or `ethernet`; \
+                        give each a condition of its own"
+                .into());
+        }
         self.0.iter().try_for_each(|Member { check, .. }| match check {
             _ if check.needs_cluster() || matches!(check, Check::All(_)) => {
                 Err(format!("`{}` cannot be one of its checks; give it a condition of its own", check.name()))

@@ -29,12 +29,18 @@ pub struct File {
     /// Pass only if no path matches and qualifies.
     #[serde(default)]
     pub absent: bool,
+    /// Pass also if no path matches, as on a machine without that hardware.
+    #[serde(default)]
+    pub optional: bool,
 }
 
 impl Validate for File {
     fn validate(&self) -> Result<(), String> {
         if self.absent && (self.all || self.min_matches.is_some()) {
             return Err("`absent` cannot go with `all` or `minMatches`".into());
+        }
+        if self.absent && (self.optional || self.content.as_ref().is_some_and(|it| it.rises.is_some())) {
+            return Err("`absent` cannot go with `optional` or `rises`".into());
         }
         if self.needed() > 1 && !self.path.has_wildcard() {
             return Err("`minMatches` above 1 needs a wildcard in `path`".into());

@@ -2,6 +2,10 @@
 //!
 //! The doc comments on those fields become the descriptions in the JSON schema.
 
+use std::fmt::Display;
+
+use crate::expected::Expected;
+
 /// Calls a macro with the one list of kinds: the key in a probe file, which names the module too, and the type.
 #[macro_export]
 macro_rules! with_kinds {
@@ -10,6 +14,7 @@ macro_rules! with_kinds {
             http: Http,
             tcp: Tcp,
             grpc: Grpc,
+            metric: Metric,
             exec: Exec,
             file: File,
             process: Process,
@@ -20,6 +25,10 @@ macro_rules! with_kinds {
             disk: Disk,
             memory: Memory,
             interface: Interface,
+            pci: Pci,
+            rdma: Rdma,
+            ethernet: Ethernet,
+            storage: Storage,
             pod: Pod,
             csi: Csi,
             resource: Resource,
@@ -80,5 +89,22 @@ impl Check {
     /// Whether it counts what has happened, rather than look at how things are.
     pub fn counts_occurrences(&self) -> bool {
         self.parts().iter().any(|part| matches!(part, Self::Log(_) | Self::Restarts(_)))
+    }
+
+    /// What it looks at, if it compares that with earlier looks. A digest of this is stored, so it must never change.
+    pub fn tracked(&self) -> Option<String> {
+        let counter = |place: &dyn Display, expected: &Option<Expected>| {
+            let Expected { rises, matches, .. } = expected.as_ref()?;
+            rises.map(|rises| format!("{place} {} {rises}", matches.as_ref().map_or("", |it| it.0.as_str())))
+        };
+        match self {
+            Self::File(file) => counter(&file.path, &file.content),
+            Self::Http(http) => counter(&http.url, &http.body),
+            Self::Metric(it) => it.rises.map(|rises| format!("{} {it} {rises}", it.url)),
+            Self::Pci(pci) => Some(format!("{pci} {}", pci.count.is_some())),
+            Self::Rdma(rdma) => Some(format!("{rdma} {}", rdma.count.is_some())),
+            Self::Ethernet(ethernet) => Some(format!("ethernet {}", ethernet.flaps)),
+            _ => None,
+        }
     }
 }

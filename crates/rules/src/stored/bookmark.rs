@@ -1,6 +1,8 @@
-//! What a `log` or `restarts` probe keeps on the Node, and a person's acknowledgement of its failure.
+//! What a probe with a past keeps on the Node, and a person's acknowledgement of its failure.
 //!
 //! A line or a restart has a *position*: a number that only grows within one boot and one source, such as a log.
+
+mod hardware;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,6 +13,7 @@ use fnv::FnvHasher;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
+pub use self::hardware::{Hardware, Measure, Model};
 use crate::names::PREFIX;
 
 pub(crate) const ACKNOWLEDGED: &str = "acknowledged";
@@ -51,6 +54,12 @@ pub struct Bookmark {
     /// By name: the services of a `restarts` probe, as last seen.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub units: BTreeMap<String, UnitMark>,
+    /// The counters that have risen too fast. Their values are not kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub risen: Vec<Risen>,
+    /// The one part that outlasts a reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
 }
 
 /// No log gets this far, and sums of such numbers do not overflow.
@@ -81,6 +90,7 @@ impl Bookmark {
                     it.files.is_some(),
                     &it.counted,
                     &it.failure,
+                    &it.hardware,
                 )
             })
         });
@@ -97,6 +107,21 @@ pub struct Counted {
     /// Since the boot.
     pub millis: u64,
     pub count: u32,
+}
+
+/// A counter that has risen too fast. The position is the time of its last rise, in microseconds since the boot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Risen {
+    /// Which of the probe's checks saw it.
+    pub check: usize,
+    pub reason: String,
+    pub counter: String,
+    pub complaint: String,
+    #[serde(deserialize_with = "position")]
+    pub position: u64,
+    /// When the window has slid past it, in microseconds since the boot.
+    pub until: u64,
 }
 
 /// A log file, and the files into which it has lately been rotated.
@@ -139,7 +164,7 @@ pub struct UnitMark {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StandingFailure {
-    /// Of the latest line or restart.
+    /// Of the latest line, restart, rise or loss of a device.
     #[serde(deserialize_with = "position")]
     pub position: u64,
     /// The [`digest`] of the pattern or the units, with the threshold.
@@ -152,7 +177,7 @@ pub struct StandingFailure {
     pub until: Option<u64>,
 }
 
-/// Lines and restarts up to `position` count no more. No agent may write it.
+/// Lines, restarts, rises and losses of devices up to `position` count no more. No agent may write it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acknowledgement {
     #[serde(rename = "bootID")]

@@ -1,0 +1,255 @@
+//! Judges devices by what the node has had, and by their like in the same machine.
+//!
+//! Names and addresses change, so what counts is how many devices of a model work, and at which levels.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use rules::bookmark::{Hardware, Measure, Model};
+
+use crate::probes::Fault;
+
+/// What the Node keeps is bounded. Further models are still compared with their like.
+const MAX_MODELS: usize = 32;
+const MAX_NAMES: usize = 64;
+/// Fewer devices than this make no majority.
+const FEWEST_ALIKE: usize = 3;
+
+#[derive(Debug)]
+pub struct Devices {
+    /// The firmware's name for the machine.
+    pub product: Option<String>,
+    pub list: Vec<Device>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// With its PCI address, if it has one.
+    pub name: String,
+    pub model: String,
+    /// Devices of one model are compared only if this is the same too.
+    pub variant: String,
+    pub measure: Measure,
+    pub tracking: Tracking,
+    pub state: DeviceState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tracking {
+    /// It must stay as good as it was.
+    Remembered,
+    /// It may go, but belongs in the node's inventory.
+    Listed,
+    /// It is only compared with its like.
+    Compared,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeviceState {
+    /// `is_at_limit` if its slot allows no more.
+    Up { level: u32, is_at_limit: bool },
+    /// It is there, but its level cannot be told, as while it sleeps.
+    Unmeasured,
+    /// In these words. That is no fault in a port that was never cabled.
+    Down(String),
+    /// It is listed but does not answer, which is never by design.
+    Dead,
+    /// A card whose ports cannot be seen, as when a virtual machine has it. Its name is its address.
+    Away,
+}
+
+impl Device {
+    fn level(&self) -> Option<u32> {
+        if let DeviceState::Up { level, .. } = self.state { Some(level) } else { None }
+    }
+
+    fn works(&self) -> bool {
+        matches!(self.state, DeviceState::Up { .. } | DeviceState::Unmeasured)
+    }
+
+    fn fault(&self, wanted: &str) -> Fault {
+        let (reason, seen) = match (&self.state, self.measure) {
+            (DeviceState::Up { level, .. }, Measure::Lanes) => ("LinkNarrow", self.measure.show(*level)),
+            (DeviceState::Up { level, .. }, Measure::Megabits) => ("LinkSlow", self.measure.show(*level)),
+            (DeviceState::Down(how), _) => {
+                return Fault::new("PortDown", &self.name, format!("is {how}{wanted}"));
+            }
+            _ => return Fault::new("DeviceLost", &self.name, format!("does not answer{wanted}")),
+        };
+        Fault::new(reason, &self.name, format!("has {seen}{wanted}"))
+    }
+}
+
+/// Starts afresh on another type of machine. A type that is not known is no other.
+pub fn identify(hardware: &mut Hardware, instance_type: Option<String>, product: Option<String>) {
+    for (known, now) in [(&mut hardware.instance_type, instance_type), (&mut hardware.product, product)] {
+        if now.is_some_and(|now| known.replace(now.clone()).is_some_and(|before| before != now)) {
+            hardware.models.clear();
+        }
+    }
+}
+
+/// Takes the devices as they are for the new normal, unless their faults have changed after `position`.
+pub fn accept(hardware: &mut Hardware, position: u64) -> bool {
+    let is_seen = hardware.position <= position;
+    for model in hardware.models.iter_mut().filter(|model| is_seen && has_fault(model)) {
+        model.had.clear();
+        model.names.clear();
+        model.accepted.clone_from(&model.odd);
+    }
+    is_seen
+}
+
+fn has_fault(model: &Model) -> bool {
+    !model.had.is_empty() || !is_accepted(model)
+}
+
+fn is_accepted(Model { odd, accepted, .. }: &Model) -> bool {
+    odd.len() <= accepted.len()
+        && odd.iter().rev().zip(accepted.iter().rev()).all(|(now, least)| now >= least)
+}
+
+/// Brings the models of one check up to date, and returns their faults.
+pub fn compare(hardware: &mut Hardware, check: usize, devices: &[Device], position: u64) -> Vec<Fault> {
+    let faulty = |hardware: &Hardware| {
+        let models = hardware.models.iter().filter(|model| has_fault(model));
+        BTreeSet::from_iter(models.map(|it| (it.check, it.name.clone(), it.levels.clone(), it.odd.clone())))
+    };
+    let before = faulty(hardware);
+    let mut models = BTreeMap::<String, (Model, Vec<&Device>)>::new();
+    for model in hardware.models.extract_if(.., |model| model.check == check) {
+        models.insert(model.name.clone(), (model, Vec::new()));
+    }
+    for device in devices {
+        let new = || (Model { check, name: device.model.clone(), ..Model::default() }, Vec::new());
+        models.entry(device.model.clone()).or_insert_with(new).1.push(device);
+    }
+    let mut faults = Vec::new();
+    for (mut model, devices) in models.into_values() {
+        let present = devices.iter().find(|device| device.state != DeviceState::Away);
+        if let Some(device) = present {
+            (model.measure, model.remembered) = (device.measure, device.tracking == Tracking::Remembered);
+        }
+        let lost = compare_with_past(&mut model, &devices);
+        let mut odd = compare_with_like(&mut model, &devices);
+        odd.retain(|odd| lost.iter().all(|lost| lost.subject != odd.subject));
+        faults.extend(lost.into_iter().chain(odd));
+        if present.is_some_and(|device| device.tracking == Tracking::Compared) {
+            model.levels.clear();
+        }
+        if [&model.levels, &model.had, &model.odd, &model.accepted].iter().any(|it| !it.is_empty()) {
+            hardware.models.push(model);
+        }
+    }
+    hardware.models.sort_by_key(|model| (!model.remembered, model.check));
+    hardware.models.truncate(MAX_MODELS);
+    if faulty(hardware) != before {
+        hardware.position = position;
+    }
+    faults
+}
+
+fn compare_with_past(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
+    let wanted = match model.had.is_empty() {
+        _ if !model.remembered => Vec::new(),
+        true => std::mem::take(&mut model.levels),
+        false => std::mem::take(&mut model.had),
+    };
+    let (away, present): (Vec<&Device>, Vec<_>) =
+        devices.iter().partition(|it| it.state == DeviceState::Away);
+    if wanted.is_empty() && model.remembered {
+        model.always_away = away.iter().map(|card| card.name.clone()).take(MAX_NAMES).collect();
+    }
+    model.always_away.retain(|address| present.iter().all(|device| !device.name.contains(address)));
+    let excused = away.iter().filter(|card| !model.always_away.contains(&card.name)).count();
+
+    // The best device takes the place of the best that there was. One that cannot be measured may take any.
+    let mut measured = Vec::from_iter(present.iter().filter_map(|device| Some((device.level()?, *device))));
+    measured.sort_by_key(|(level, _)| *level);
+    let mut unmeasured =
+        present.iter().filter(|device| device.state == DeviceState::Unmeasured).count() + excused;
+    let (mut levels, mut unfilled) = (Vec::new(), Vec::new());
+    for wanted in wanted {
+        match measured.pop_if(|(level, _)| *level >= wanted) {
+            Some((level, _)) => levels.push(level),
+            None if unmeasured > 0 => {
+                unmeasured -= 1;
+                levels.push(wanted);
+            }
+            None => unfilled.push(wanted),
+        }
+    }
+    let mut had = if unfilled.is_empty() { Vec::new() } else { [&levels[..], &unfilled].concat() };
+    levels.extend(measured.iter().map(|(level, _)| *level));
+    levels.extend(std::iter::repeat_n(0, unmeasured.saturating_sub(excused)));
+    [&mut levels, &mut had].into_iter().for_each(|levels| levels.sort_by_key(|level| Reverse(*level)));
+    (model.levels, model.had) = (levels, had);
+
+    if !unfilled.is_empty() {
+        return name_losses(model, devices, &measured, &unfilled);
+    }
+    let working = present.iter().filter(|device| model.remembered && device.works()).take(MAX_NAMES);
+    let level = |device: &Device| device.level().or(model.names.get(&device.name).copied()).unwrap_or(0);
+    model.names = working.map(|device| (device.name.clone(), level(device))).collect();
+    Vec::new()
+}
+
+/// `unfilled` are the levels that no device reaches any more, and `unplaced` the devices that reach none.
+fn name_losses(
+    model: &Model,
+    devices: &[&Device],
+    unplaced: &[(u32, &Device)],
+    unfilled: &[u32],
+) -> Vec<Fault> {
+    let had =
+        |level| if level == 0 { String::new() } else { format!(", and had {}", model.measure.show(level)) };
+    let is_away =
+        |name: &str| devices.iter().any(|it| it.state == DeviceState::Away && name.contains(&it.name));
+    let by_name = |(name, &level): (&String, &u32)| match devices.iter().find(|device| device.name == *name) {
+        _ if is_away(name) => None,
+        None => Some(Fault::new("DeviceLost", name, format!("is gone{}", had(level)))),
+        Some(device) if device.works() && device.level().is_none_or(|now| now >= level) => None,
+        Some(device) => Some(device.fault(&had(level))),
+    };
+    let named = Vec::from_iter(model.names.iter().filter_map(by_name));
+    if named.len() >= unfilled.len() {
+        return named;
+    }
+    // After a reboot only the counts are known.
+    let is_fewer = model.levels.len() < model.had.len();
+    let is_idle = |device: &&&Device| is_fewer && !device.works() && device.state != DeviceState::Away;
+    let suspects = unplaced.iter().map(|(_, device)| device).chain(devices.iter().filter(is_idle));
+    let mut faults = Vec::from_iter(suspects.map(|device| device.fault("")));
+    let [now, before] = [&model.levels, &model.had].map(|levels| model.measure.summary(levels));
+    let reason = faults.first().map_or("DeviceLost".into(), |fault| fault.reason.clone());
+    let counts = Fault::new("", &model.name, format!("counts {now}, and the node had {before}"));
+    faults.insert(0, Fault { reason, ..counts });
+    faults
+}
+
+fn compare_with_like(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
+    let mut counts = BTreeMap::<&str, BTreeMap<u32, usize>>::new();
+    for (device, level) in devices.iter().filter_map(|device| Some((device, device.level()?))) {
+        *counts.entry(&device.variant).or_default().entry(level).or_default() += 1;
+    }
+    let usual = |variant: &str| {
+        let levels = counts.get(variant)?;
+        let all: usize = levels.values().sum();
+        levels.iter().find(|(_, count)| all >= FEWEST_ALIKE && 3 * **count >= 2 * all)
+    };
+    let odd = |device: &&Device| match device.state {
+        DeviceState::Dead => Some((0, device.fault(""))),
+        DeviceState::Up { level, is_at_limit: false } => {
+            let (usual, count) = usual(&device.variant).filter(|(usual, _)| level < **usual)?;
+            let like = format!(", and {count} of its like have {}", device.measure.show(*usual));
+            Some((level, device.fault(&like)))
+        }
+        _ => None,
+    };
+    let mut odd = Vec::from_iter(devices.iter().filter_map(odd));
+    odd.sort_by_key(|(level, _)| Reverse(*level));
+    model.odd = odd.iter().map(|(level, _)| *level).collect();
+    if is_accepted(model) { Vec::new() } else { odd.into_iter().map(|(_, fault)| fault).collect() }
+}
