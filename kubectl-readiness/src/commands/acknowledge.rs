@@ -16,9 +16,10 @@ use crate::{
     output::{Output, Page, Report, clean},
 };
 
-/// End a failure that a log line, or a unit's restarts, have caused
+/// End a failure that is on record, or accept a node's hardware as it is now
 ///
-/// What the Node shows counts no more. A later line fails the condition again.
+/// The log lines, restarts and errors that the Node shows count no more, and a device that is gone, down or slower is
+/// the new normal. Anything later fails the condition again.
 #[derive(Args)]
 pub struct Acknowledge {
     #[arg(value_parser = node_name)]
@@ -101,7 +102,7 @@ impl Report for Acknowledged {
                 }
             }
             None => page.line(format!(
-                "node/{node} has nothing to acknowledge for {condition}; only log and restarts probes keep a failure"
+                "node/{node} has nothing to acknowledge for {condition}; only log lines, restarts, rises and changed hardware stay on record"
             )),
         }
         self.others.iter().for_each(|other| page.line(format!("  {other} has a failure on record")));

@@ -7,6 +7,7 @@ mod doctor;
 mod enroll;
 mod explain;
 mod import;
+mod inventory;
 mod lint;
 mod preset;
 mod preview;
@@ -55,6 +56,7 @@ enum Command {
     Lint(lint::Lint),
     Release(release::Release),
     Acknowledge(acknowledge::Acknowledge),
+    Inventory(inventory::Inventory),
     Wait(wait::Wait),
     StartupTaints(startup_taints::StartupTaints),
     Preset(preset::Preset),
@@ -76,6 +78,7 @@ impl Cli {
             Command::Lint(command) => command.run(),
             Command::Release(command) => command.run(&connection.open()?).await,
             Command::Acknowledge(command) => command.run(&connection.open()?).await,
+            Command::Inventory(command) => command.run(&connection.open()?).await,
             Command::Preset(command) => command.run(),
             Command::Import(command) => command.run(),
             Command::Wait(command) => command.run(&connection.open()?).await,
