@@ -8,6 +8,7 @@ mod connecting;
 mod crd;
 mod demo;
 mod fixtures;
+mod hardware;
 mod local_cluster;
 mod logs;
 mod monitoring;

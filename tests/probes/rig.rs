@@ -7,7 +7,7 @@ use agent::probes::{Host, ProbeReporter, Prober, Shared, Standalone, clock};
 use agent_core::probes::Probes;
 use harness::PATIENCE;
 use prometheus_client::registry::Registry;
-use rules::NodeView;
+use rules::{NodeView, Status, Verdict};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
@@ -86,6 +86,34 @@ impl Rig {
 
     pub async fn reaches(&mut self, wanted: &str) -> Vec<String> {
         self.until(Self::state, |state| state == wanted).await
+    }
+
+    /// Waits until the first condition has this status, and returns its reason and message.
+    pub async fn says(&mut self, status: &str) -> String {
+        let verdict = |rig: &Self| rig.probes().verdicts().into_values().next().flatten();
+        self.until(verdict, |it| it.as_ref().is_some_and(|it| it.status.as_str() == status)).await;
+        verdict(self).map(|it| format!("{}: {}", it.reason, it.message)).unwrap()
+    }
+
+    /// Lets the probe `a` look twice more, so that one look began after this call. It must pass all along.
+    pub async fn keeps_passing(&mut self) {
+        let runs = self.runs("a", "pass") + 2;
+        let look = |rig: &Self| (rig.runs("a", "pass"), rig.probes().verdicts()["a"].clone().unwrap());
+        let done = |(passes, verdict): &(u32, Verdict)| {
+            assert_eq!(verdict.status, Status::True, "{verdict:?}");
+            *passes >= runs
+        };
+        self.until(look, done).await;
+    }
+
+    /// With the one probe `a`, which runs often and believes each run. It has passed.
+    pub async fn passing(root: Folder, mut probe: Value) -> Self {
+        let pace = json!({"condition": "a", "interval": "100ms", "failureThreshold": 1, "timeout": "60s"});
+        probe.as_object_mut().unwrap().extend(pace.as_object().unwrap().clone());
+        root.write("probes.d/a.yaml", text(&[probe]));
+        let mut rig = Self::start(root);
+        rig.says("True").await;
+        rig
     }
 
     pub fn metrics(&self) -> String {
