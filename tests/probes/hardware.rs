@@ -159,6 +159,18 @@ async fn a_port_must_stay_up_unless_its_card_is_in_other_hands() {
     sys.hand_to_vfio(15);
     hide(15);
     sys.set_rate(14, 0);
+    // A switch's ports for virtual functions, and a second function of the card in slot 13.
+    for port in 2..=18 {
+        sys.set_card(16, &format!("infiniband/mlx5_16/ports/{port}/state"), "4: ACTIVE");
+    }
+    let twin = "devices/pci000d:00/000d:00:00.0/000d:01:00.1";
+    for attribute in ["class", "vendor", "device", "subsystem_vendor", "subsystem_device"] {
+        sys.link(&format!("{twin}/{attribute}"), &format!("../000d:01:00.0/{attribute}"));
+    }
+    sys.write(&format!("{twin}/infiniband/mlx5_20/ports/1/state"), "4: ACTIVE");
+    sys.link(&format!("{twin}/infiniband/mlx5_20/device"), "../../../000d:01:00.1");
+    sys.link("bus/pci/devices/000d:01:00.1", &format!("../../../{twin}"));
+    sys.link("class/infiniband/mlx5_20", &format!("../../{twin}/infiniband/mlx5_20"));
     let mut rig = Rig::passing(root, json!({"rdma": {"flaps": {"by": 3, "within": "10m"}}})).await;
 
     // Neither the port that was never cabled nor the card that vfio always had is blamed, or excuses it.
@@ -170,8 +182,9 @@ async fn a_port_must_stay_up_unless_its_card_is_in_other_hands() {
 
     sys.hand_to_vfio(9);
     sys.set_card(10, "infiniband_verbs/uverbs2/dev", "231:194");
-    sys.set_card(16, "net/eth0/bonding_slave/state", "active");
-    [9, 10, 16].into_iter().for_each(hide);
+    sys.write(&format!("{twin}/net/eth1/bonding_slave/state"), "active");
+    sys.set_card(16, "infiniband/mlx5_16/ports/18/state", "1: DOWN");
+    [9, 10, 20].into_iter().for_each(hide);
     sys.set_port(12, "counters/link_downed", 2);
     rig.keeps_passing().await;
     sys.set_port(12, "counters/link_downed", 3);

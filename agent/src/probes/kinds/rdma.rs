@@ -1,5 +1,7 @@
 //! Reads the RDMA ports. The core compares them with their past and with their like.
 
+use std::collections::BTreeMap;
+
 use agent_core::probes::{Device, DeviceState, Devices, Sample, Tracking};
 use futures_util::future::BoxFuture;
 use probe_config::kinds::rdma::{Rate, Rdma};
@@ -12,6 +14,8 @@ use crate::probes::host::pci_bus::Function;
 use crate::probes::host::sysfs::Sysfs;
 use crate::probes::host::{content, timeouts};
 use crate::probes::outcome::{Fault, Problem};
+
+const MOST_SOCKETS: usize = 4;
 
 impl Sampled for Rdma {
     fn sample<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Result<Sample, Problem>> {
@@ -33,15 +37,16 @@ struct Card {
 }
 
 fn look(rdma: &Rdma, sysfs: &Sysfs) -> Result<Sample, Problem> {
-    let (mut list, mut counts, mut addresses, mut unknown) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let (mut list, mut counts, mut with_ports, mut unknown) = (Vec::new(), Vec::new(), BTreeMap::new(), None);
     for name in sysfs.list("class/infiniband")? {
         let folder = format!("class/infiniband/{name}");
         let Some(card) = card(rdma, sysfs, &folder, &name)? else { continue };
-        addresses.extend(card.address.clone());
+        let (numbers, is_switch) = uplinks(sysfs, &folder)?;
+        with_ports.extend(card.address.clone().map(|address| (address, is_switch)));
         if rdma.name.as_ref().is_some_and(|wanted| !wanted.0.matches(&name)) {
             continue;
         }
-        for number in sysfs.list(&format!("{folder}/ports"))? {
+        for number in numbers {
             let port = format!("{folder}/ports/{number}");
             let layer = sysfs.read(&format!("{port}/link_layer"))?.unwrap_or_default();
             if rdma.link_layer.is_some_and(|wanted| wanted.name() != layer) {
@@ -79,7 +84,7 @@ fn look(rdma: &Rdma, sysfs: &Sysfs) -> Result<Sample, Problem> {
         }
     };
     if rdma.count.is_none() {
-        list.extend(cards_away(sysfs, &addresses)?);
+        list.extend(cards_away(sysfs, &with_ports)?);
     }
     Ok(Sample { outcome, counts, devices: Some(Devices { product: sysfs.product(), list }) })
 }
@@ -103,6 +108,16 @@ fn card(rdma: &Rdma, sysfs: &Sysfs, folder: &str, name: &str) -> Result<Option<C
     };
     let tracking = if is_a_clouds || rdma.count.is_some() { Tracking::Listed } else { Tracking::Remembered };
     Ok(Some(Card { address: function.map(|function| function.address), model, board, tracking }))
+}
+
+/// The numbers of a device's ports that lead out of the machine, and whether it is a switch. In switchdev mode all ports
+/// but the first stand for virtual functions, and go up and down with them.
+fn uplinks(sysfs: &Sysfs, folder: &str) -> Result<(Vec<String>, bool), Problem> {
+    let mut numbers = sysfs.list(&format!("{folder}/ports"))?;
+    let is_switch = numbers.len() > MOST_SOCKETS
+        || sysfs.has(&format!("{folder}/ports/2/hw_counters/vport_out_of_buffer"));
+    numbers.retain(|number| !is_switch || number == "1");
+    Ok((numbers, is_switch))
 }
 
 /// From what the bus shows, which is all that is left of a card that is away.
@@ -131,17 +146,24 @@ fn is_active(port: &Device) -> bool {
 }
 
 /// The cards that show no port for a good reason: vfio has them, their RDMA device is in a pod's network namespace,
-/// or a bond has merged it with another.
-fn cards_away(sysfs: &Sysfs, with_ports: &[String]) -> Result<Vec<Device>, Problem> {
+/// or it is merged with that of another function of the card, by a bond or as a switch.
+///
+/// `with_ports` says for each address that has an RDMA device whether that is a switch.
+fn cards_away(sysfs: &Sysfs, with_ports: &BTreeMap<String, bool>) -> Result<Vec<Device>, Problem> {
     let mut away = Vec::new();
     for function in Function::all(sysfs)?.flatten() {
-        if !function.is_network() || with_ports.contains(&function.address) || function.is_virtual() {
+        if !function.is_network() || with_ports.contains_key(&function.address) || function.is_virtual() {
             continue;
         }
         let is_bonded = |link: &String| sysfs.has(&function.path(&format!("net/{link}/bonding_slave")));
-        let is_away = function.is_handed_over()
-            || !sysfs.list(&function.path("infiniband_verbs"))?.is_empty()
-            || sysfs.list(&function.path("net"))?.iter().any(is_bonded);
+        let card = function.address.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_merged = match with_ports.iter().find(|(address, _)| address.starts_with(card)) {
+            Some((_, is_switch)) => *is_switch || sysfs.list(&function.path("net"))?.iter().any(is_bonded),
+            None => false,
+        };
+        let is_away = is_merged
+            || function.is_handed_over()
+            || !sysfs.list(&function.path("infiniband_verbs"))?.is_empty();
         let Some(model) = is_away.then(|| model_of(&function)).transpose()?.flatten() else { continue };
         let (name, variant, tracking) = (function.address, String::new(), Tracking::Remembered);
         away.push(Device {
