@@ -9,18 +9,20 @@ pub enum Preset {
     Kernel,
     Runtime,
     Nvidia,
+    Hardware,
     Host,
 }
-scalar!(Preset, {"type": "string", "enum": ["kernel", "runtime", "nvidia", "host"]});
+scalar!(Preset, {"type": "string", "enum": ["kernel", "runtime", "nvidia", "hardware", "host"]});
 
 impl Preset {
-    pub const ALL: [Self; 4] = [Self::Kernel, Self::Runtime, Self::Nvidia, Self::Host];
+    pub const ALL: [Self; 5] = [Self::Kernel, Self::Runtime, Self::Nvidia, Self::Hardware, Self::Host];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Kernel => "kernel",
             Self::Runtime => "runtime",
             Self::Nvidia => "nvidia",
+            Self::Hardware => "hardware",
             Self::Host => "host",
         }
     }
@@ -31,6 +33,7 @@ impl Preset {
             Self::Kernel => include_str!("../presets/kernel.yaml"),
             Self::Runtime => include_str!("../presets/runtime.yaml"),
             Self::Nvidia => include_str!("../presets/nvidia.yaml"),
+            Self::Hardware => include_str!("../presets/hardware.yaml"),
             Self::Host => include_str!("../presets/host.yaml"),
         }
     }
@@ -41,7 +44,8 @@ impl FromStr for Preset {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|preset| preset.name() == text.trim());
+        let [others @ .., last] = Self::ALL.map(Self::name);
         found
-            .ok_or_else(|| format!("there is no preset `{text}`; there are kernel, runtime, nvidia and host"))
+            .ok_or_else(|| format!("there is no preset `{text}`; there are {} and {last}", others.join(", ")))
     }
 }
