@@ -31,6 +31,9 @@ use self::{
 /// The API server abandons a request after a minute, so by then it has landed or never will.
 const LATEST_LANDING: Duration = Duration::from_secs(70);
 
+/// A slot is asked for only this soon after the list that showed room for it.
+const LIST_LASTS: Duration = Duration::from_secs(3);
+
 pub struct Budget {
     node_name: String,
     started_at: Duration,
@@ -68,6 +71,7 @@ struct Create {
     /// How many slots the rule had when `index` was picked. `None` for an extra slot.
     limit: Option<u32>,
     index: u32,
+    picked_at: Duration,
 }
 
 fn is_free_due(slot: &Slot, retries: &Retries, now: Duration) -> bool {
@@ -229,6 +233,7 @@ impl Budget {
         if !state.rules_are_current {
             self.clear_queues();
         }
+        self.creates.retain(|create| now < create.picked_at + LIST_LASTS);
         self.barrier.take_if(|barrier| barrier.until <= now);
         state.heartbeat_now = self.barrier.as_ref().is_some_and(|barrier| barrier.is_holding_up);
         let confirmed = self.owned.iter().filter(|(_, trust)| *trust == Trust::Confirmed);
@@ -366,7 +371,12 @@ impl Budget {
                 (_, Some(leases)) => {
                     let open: Vec<u32> = waiting::open(leases.iter(), uid, max_held).collect();
                     if let Some(index) = retries.rng.choice(open) {
-                        self.creates.push_back(Create { id: uid.to_owned(), limit: Some(max_held), index });
+                        self.creates.push_back(Create {
+                            id: uid.to_owned(),
+                            limit: Some(max_held),
+                            index,
+                            picked_at: now,
+                        });
                         continue;
                     }
                     self.waiting.refuse_as_full(uid);
@@ -396,7 +406,7 @@ impl Budget {
                 return retries.is_due(&Work::ListSlots, now);
             }
             let index = retries.rng.u32(slots::EXTRA);
-            self.creates.push_back(Create { id: uid.to_owned(), limit: None, index });
+            self.creates.push_back(Create { id: uid.to_owned(), limit: None, index, picked_at: now });
         }
         false
     }

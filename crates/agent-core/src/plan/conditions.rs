@@ -116,7 +116,10 @@ impl<'a> Publication<'a> {
         let removed = node.conditions.keys().filter(|name| publication.is_removed(name));
         let removed: Vec<(&str, bool)> = removed.map(|name| (name.as_str(), true)).collect();
         publication.open.extend(removed);
-        if !node.annotations.agent.as_ref().is_some_and(|shown| shown.is_same_agent(&publication.record)) {
+        // That the node has served can wait for a heartbeat only while something else on the Node shows it.
+        let is_unrecorded = agent.has_served && !node.has_served();
+        let shown = node.annotations.agent.as_ref();
+        if is_unrecorded || !shown.is_some_and(|shown| shown.is_same_agent(&publication.record)) {
             publication.open.insert(AGENT_READY, true);
         }
         publication

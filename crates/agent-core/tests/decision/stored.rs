@@ -56,15 +56,15 @@ fn a_node_is_read_with_what_kubelet_says_of_it() {
 fn each_write_is_one_guarded_patch_that_is_known_when_it_has_landed() {
     let (mut node, rules) = (
         listing(&[("True", 0), ("True", 0)]),
-        [rule("r", json!({"taint": {"key": KEY, "value": "v", "effect": "NoExecute"}}))],
+        [rule("r", json!({"taint": {"key": KEY, "value": "v", "effect": "NoExecute"}, "maxHeld": "100%"}))],
     );
     let mut agent = agent(Boot { id: "b".into(), time: at(0).wall }, at(0));
     agent.verdicts.insert("C".into(), Some(verdict(Status::False)));
     let now = at(5).wall;
     let held =
-        json!({"rule-name": "r", "key": KEY, "effect": "NoExecute", "since": now, "why": "C is False"})
+        json!({"rule-name": "r", "key": KEY, "effect": "NoExecute", "since": now, "why": "C is False", "service": "Serving"})
             .to_string();
-    let record = json!({"mode": "host", "bootID": "b", "bootTime": at(0).wall, "conditions": ["C"], "heartbeatSeconds": 300, "written": {"C": 2754054061u32}});
+    let record = json!({"format": 3, "mode": "host", "bootID": "b", "bootTime": at(0).wall, "conditions": ["C"], "heartbeatSeconds": 300, "written": {"C": 2754054061u32}});
     let entry = |name, status| json!({"type": name, "status": status, "reason": "Probed", "message": "", "lastHeartbeatTime": now, "lastTransitionTime": now});
     for expected in [
         json!({

@@ -94,10 +94,10 @@ fn ten_thousand_histories_of_a_log_miss_no_fault_and_count_none_twice() {
     run_histories(probes::run, &probes::INTERESTING);
 }
 
-/// Each of these has shown a fault that comes less than once in 20,000 histories.
+/// Each of these has shown a rare fault. A seed stands for its history only while the model stays the same.
 #[test]
 fn the_rare_histories_pass() {
-    for seed in [334_948, 516_887, 561_917, 585_912, 876_766] {
+    for seed in [873, 5347] {
         World::new(seed, false).run();
     }
     for seed in [42_703, 66_595] {

@@ -48,6 +48,11 @@ pub fn check_state(world: &mut World) {
         let adversary = world.adversary_of(agent.host);
         world.trace(|_| format!("checking agent {index}"));
         assert!(!sight.has_just_rebooted(), "the boot is not on record");
+        let is_forgotten = running.core.state().has_served && !node.has_served();
+        assert!(
+            !is_forgotten || adversary == Adversary::RemovesRecord,
+            "that it has served is not on record"
+        );
         check_conditions(&sight, adversary);
         check_records(world, &sight, adversary);
         is_any_unescalated |= escalations::check_outcome(world, &sight, adversary);

@@ -51,7 +51,6 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
     let may_have_served = truth.was_ever_open || is_open(after) || world.restores > 0;
     assert!(may_have_served || !after.has_served(), "it has never been open, yet counts as having served");
     let has_surely_served = is_open(before) || !truth.counts.is_empty();
-    assert!(!has_surely_served || truth.was_wiped || after.has_served(), "that it has served is forgotten");
 
     let (was, mut new) = (&before.annotations.ledger.held, Vec::new());
     for (uid, held) in after.annotations.ledger.held.iter().filter(|(_, it)| after.has_taint(&it.taint)) {
@@ -63,7 +62,11 @@ pub fn check_write(world: &mut World, host: usize, before: &NodeView, after: &No
             if !was.contains_key(uid) && owners.any(|counts| counts == Some(&Counts::Yes)) {
                 new.push((uid.clone(), Counts::Yes));
             }
-        } else if has_surely_served && !sight.has_just_rebooted() && was.get(uid) != Some(held) {
+        } else if has_surely_served && was.get(uid) != Some(held) {
+            assert!(after.has_served(), "{uid} forgets that the node has served");
+            if sight.has_just_rebooted() {
+                continue;
+            }
             let is_spared = agent.saw_cordon && !kind.evicts();
             new.push((uid.clone(), if is_spared { Counts::NotYet } else { Counts::Yes }));
         }

@@ -35,7 +35,7 @@ impl NodeView {
     }
 
     /// Whether it has been open at some time since it registered. Each hold records that as it begins. So does the
-    /// agent with each heartbeat, in case something else taints the node.
+    /// agent's record, for a node that is closed by a taint that no rule owns.
     pub fn has_served(&self) -> bool {
         let mut holds = self.annotations.ledger.held.values();
         self.is_open()
