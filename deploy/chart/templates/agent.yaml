@@ -9,7 +9,7 @@
     {{- $_ := set $files (printf "probes.%s" $name) (dict "probes" $probes) }}
   {{- end }}
 {{- end }}
-{{- $readsLogs := without (default list .Values.presets) "runtime" "host" }}
+{{- $readsLogs := without (default list .Values.presets) "runtime" "host" "hardware" }}
 
 {{- /* A probe that can never pass would hold every node that a rule selects. */}}
 {{- $generated := .Files.Get "generated.json" | fromJson }}
