@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{Read, Write},
     net::{Shutdown, TcpStream},
+    os::unix::net::UnixStream,
     path::PathBuf,
     time::Duration,
 };
@@ -22,7 +23,7 @@ pub struct Guest {
     cluster: Cluster,
     qemu: Process,
     shell: Port,
-    _disk: TempDir,
+    folder: TempDir,
 }
 
 /// One of the files that `tests/lab/build` made.
@@ -33,11 +34,16 @@ fn built(name: &str) -> String {
 
 impl Guest {
     pub async fn boot(cluster: &Cluster) -> Self {
+        Self::boot_with(cluster, "").await
+    }
+
+    /// With more arguments for QEMU, such as devices.
+    pub async fn boot_with(cluster: &Cluster, more: &str) -> Self {
         let (folder, shell) = (scratch(), Port::free());
         let disk = folder.path().join("disk");
         Run::new("cp").args(["--sparse=always", &built("disk")]).arg(&disk).await.ok();
         let network = format!(
-            "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:{}-:2222,guestfwd=tcp:10.0.2.100:443-cmd:{} nc 127.0.0.1 {}",
+            "user,model=virtio-net-pci,mac=52:54:00:00:00:01,restrict=on,hostfwd=tcp:{}-:2222,guestfwd=tcp:10.0.2.100:443-cmd:{} nc 127.0.0.1 {}",
             shell.loopback(),
             built("root/bin/busybox"),
             cluster.address().port(),
@@ -49,9 +55,11 @@ impl Guest {
             )
             .args(["-kernel", &built("root/vmlinuz"), "-initrd", &built("root/initrd.img"), "-nic", &network])
             .args(["-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"])
+            .args(["-monitor", &format!("unix:{},server,nowait", folder.path().join("monitor").display())])
+            .args(more.split_whitespace())
             .args(["-drive", &format!("file={},format=raw,if=virtio", disk.display())]);
         let qemu = Process::spawn("the guest", qemu.into_command()).unwrap();
-        let guest = Self { cluster: cluster.clone(), qemu, shell, _disk: folder };
+        let guest = Self { cluster: cluster.clone(), qemu, shell, folder };
         guest.wait_for("true").await;
         guest
     }
@@ -61,6 +69,19 @@ impl Guest {
         self.qemu.kill();
         self.qemu.respawn();
         self.wait_for("true").await;
+    }
+
+    /// Gives QEMU's monitor a command, and waits for its next prompt.
+    pub fn monitor(&self, command: &str) {
+        let mut monitor = UnixStream::connect(self.folder.path().join("monitor")).unwrap();
+        monitor.set_read_timeout(Some(PATIENCE)).unwrap();
+        writeln!(monitor, "{command}").unwrap();
+        let (mut said, mut byte) = (String::new(), [0]);
+        while said.matches("(qemu) ").count() < 2 {
+            monitor.read_exact(&mut byte).unwrap();
+            said.push(byte[0].into());
+        }
+        assert!(!said.contains("Error"), "{command}: {said}");
     }
 
     /// The output of a shell script, run as root. An error if it fails, or the guest is not up.

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod guest;
+mod hardware;
 mod kernel;
 
 use harness::{Cluster, NodeExt, eventually_within, rule};
