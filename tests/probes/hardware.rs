@@ -174,6 +174,8 @@ async fn a_port_must_stay_up_unless_its_card_is_in_other_hands() {
     let mut rig = Rig::passing(root, json!({"rdma": {"flaps": {"by": 3, "within": "10m"}}})).await;
 
     // Neither the port that was never cabled nor the card that vfio always had is blamed, or excuses it.
+    sys.hand_to_vfio(14);
+    hide(14);
     sys.set_rate(8, 0);
     let said = rig.says("False").await;
     assert_eq!(said, "PortDown: mlx5_8 port 1 (0008:01:00.0) is DOWN (Polling), and had 400 Gb/s");

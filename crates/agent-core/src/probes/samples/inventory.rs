@@ -159,11 +159,10 @@ fn compare_with_past(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
     };
     let (away, present): (Vec<&Device>, Vec<_>) =
         devices.iter().partition(|it| it.state == DeviceState::Away);
-    if wanted.is_empty() && model.remembered {
-        model.always_away = away.iter().map(|card| card.name.clone()).take(MAX_NAMES).collect();
-    }
-    model.always_away.retain(|address| present.iter().all(|device| !device.name.contains(address)));
-    let excused = away.iter().filter(|card| !model.always_away.contains(&card.name)).count();
+    let was_idle =
+        |card: &&Device| wanted.is_empty() || model.idle.iter().any(|idle| idle.contains(&card.name));
+    let (idle, excused): (Vec<&Device>, Vec<_>) = away.into_iter().partition(was_idle);
+    let excused = excused.len();
 
     // The best device takes the place of the best that there was. One that cannot be measured may take any.
     let mut measured = Vec::from_iter(present.iter().filter_map(|device| Some((device.level()?, *device))));
@@ -182,7 +181,8 @@ fn compare_with_past(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
         }
     }
     let mut had = if unfilled.is_empty() { Vec::new() } else { [&levels[..], &unfilled].concat() };
-    levels.extend(measured.iter().map(|(level, _)| *level));
+    // While a card is away, a device without a place may be no new one, but one that the card stands in for.
+    levels.extend(measured.iter().map(|(level, _)| *level).filter(|_| excused == 0 || !unfilled.is_empty()));
     levels.extend(std::iter::repeat_n(0, unmeasured.saturating_sub(excused)));
     [&mut levels, &mut had].into_iter().for_each(|levels| levels.sort_by_key(|level| Reverse(*level)));
     (model.levels, model.had) = (levels, had);
@@ -190,6 +190,9 @@ fn compare_with_past(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
     if !unfilled.is_empty() {
         return name_losses(model, devices, &measured, &unfilled);
     }
+    let idle =
+        idle.iter().chain(present.iter().filter(|device| !device.works())).filter(|_| model.remembered);
+    model.idle = idle.map(|device| device.name.clone()).take(MAX_NAMES).collect();
     let working = present.iter().filter(|device| model.remembered && device.works()).take(MAX_NAMES);
     let level = |device: &Device| device.level().or(model.names.get(&device.name).copied()).unwrap_or(0);
     model.names = working.map(|device| (device.name.clone(), level(device))).collect();

@@ -40,9 +40,10 @@ pub struct Model {
     /// Those of them that a person has acknowledged.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub accepted: Vec<u32>,
-    /// The addresses of cards that have always been in someone else's hands, and so explain no missing port.
+    /// The ports that were down when all was last well, and the cards that have never been seen at work. If one of those
+    /// is in someone else's hands, that explains no missing port.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub always_away: BTreeSet<String>,
+    pub idle: BTreeSet<String>,
     /// The level of each device when all was last well in this boot. It decides nothing, and only names the culprit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<String, u32>,
