@@ -31,6 +31,9 @@ pub struct Scale {
     pub loads: [usize; 2],
     /// Of the shorter boot log.
     pub log_lines: usize,
+    /// Of the smaller server. Half of them are cards, and half the root ports above those.
+    pub pci_functions: usize,
+    pub rdma_ports: usize,
     pub shim_nodes: usize,
     pub shim_rules: usize,
     pub soak: Duration,
@@ -53,6 +56,8 @@ impl Scale {
         steady: Duration::from_secs(340),
         loads: [10, 100],
         log_lines: 50_000,
+        pci_functions: 300,
+        rdma_ports: 16,
         shim_nodes: 5000,
         shim_rules: 20,
         soak: Duration::from_secs(600),
@@ -74,6 +79,8 @@ impl Scale {
         steady: Duration::from_millis(2500),
         loads: [1, 10],
         log_lines: 20,
+        pci_functions: 12,
+        rdma_ports: 2,
         shim_nodes: 20,
         shim_rules: 2,
         soak: Duration::from_secs(4),

@@ -20,16 +20,40 @@ const QUIET: Duration = Duration::from_millis(100);
 const RATE: usize = 50_000;
 
 pub async fn presets(stage: &Stage, report: &mut Report) -> Result<()> {
-    let window = stage.scale.steady;
-    eprintln!(
-        "Watching an agent with every preset for {window:?}, while the journal gets a line a second ..."
-    );
-    let (journald, node) = (Journald::start().await, node_names("preset", 1).remove(0));
     stage.cluster.create_rule(objects::continuous_rule(0)).await;
-    stage.wire().await?.send(objects::create(&objects::node(&node, true, 0))).await?;
-    let launch = stage.agent(&node).program(journald.beside(&stage.agent_program()));
-    let agent = launch.probes(json!({"presets": Preset::ALL.map(Preset::name)})).start().await;
-    stage.cluster.wait_condition(&node, "readiness.k8s.io/GPUHealthy", "True").await;
+    let (journald, presets) = (Journald::start().await, [Preset::Kernel, Preset::Runtime, Preset::Nvidia]);
+    let (_agent, cost) = at_rest(stage, &journald, &node_names("preset", 1)[0], &presets).await?;
+    report.note("Presets: the agent's peak", cost.own_peak, "MiB");
+    report.note("Presets: journalctl, with the libraries that it shares with journald", cost.helpers, "MiB");
+    report.judge("Presets: the agent's peak, and what only journalctl has", cost.peak, "MiB", 12.0);
+    report.judge("Presets: CPU of both", cost.cpu, "ms/min", 25.0);
+    Ok(())
+}
+
+/// Of an agent and its `journalctl`, in MiB and in milliseconds a minute.
+pub struct Cost {
+    own_peak: f64,
+    helpers: f64,
+    /// The agent's, and what only its helpers map.
+    pub peak: f64,
+    pub cpu: f64,
+}
+
+/// Starts an agent with `presets` beside `journald`, on a new Node, and watches it.
+pub async fn at_rest(
+    stage: &Stage,
+    journald: &Journald,
+    node: &str,
+    presets: &[Preset],
+) -> Result<(Agent, Cost)> {
+    let (window, presets) = (stage.scale.steady, Vec::from_iter(presets.iter().map(|it| it.name())));
+    eprintln!(
+        "Watching an agent with {presets:?} for {window:?}, while the journal gets a line a second ..."
+    );
+    stage.wire().await?.send(objects::create(&objects::node(node, true, 0))).await?;
+    let launch = stage.agent(node).program(journald.beside(&stage.agent_program()));
+    let agent = launch.probes(json!({"presets": presets})).start().await;
+    stage.cluster.wait_condition(node, "readiness.k8s.io/GPUHealthy", "True").await;
     agent.get("/metrics").await;
     sleep(stage.scale.event_lag).await;
 
@@ -43,20 +67,8 @@ pub async fn presets(stage: &Stage, report: &mut Report) -> Result<()> {
     }
     let cpu = ms(cpu()? - before) / start.elapsed().as_secs_f64() * 60.0;
     let sum = |of: fn(Usage) -> Result<f64>| helpers.iter().copied().map(of).sum::<Result<f64>>();
-    report.note("Presets: the agent's peak", usage.peak()?, "MiB");
-    report.note(
-        "Presets: journalctl, with the libraries that it shares with journald",
-        sum(Usage::resident)?,
-        "MiB",
-    );
-    report.judge(
-        "Presets: the agent's peak, and what only journalctl has",
-        usage.peak()? + sum(Usage::private)?,
-        "MiB",
-        12.0,
-    );
-    report.judge("Presets: CPU of both", cpu, "ms/min", 25.0);
-    Ok(())
+    let own_peak = usage.peak()?;
+    Ok((agent, Cost { own_peak, helpers: sum(Usage::resident)?, peak: own_peak + sum(Usage::private)?, cpu }))
 }
 
 pub async fn floods(stage: &Stage, report: &mut Report) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod footprint;
+mod hardware;
 mod logs;
 mod reaction;
 mod shim;
@@ -31,8 +32,10 @@ pub enum Measure {
     Scaling,
     /// An agent for which many rules with maxHeld hold the node at once, against one with a tenth of them
     Budgets,
-    /// Memory and processor time of an agent with every preset, and of its journalctl
+    /// Memory and processor time of an agent with the presets kernel, runtime and nvidia, and of its journalctl
     Presets,
+    /// The same with every preset on a large server, and on one with ten times its devices; and a port that goes down
+    Hardware,
     /// Reading a flood of lines, and a long boot log
     Logs,
     /// The shim on a large cluster
@@ -60,6 +63,7 @@ impl Measure {
             Self::Scaling => footprint::scaling(stage, report).await,
             Self::Budgets => footprint::budgets(stage, report).await,
             Self::Presets => logs::presets(stage, report).await,
+            Self::Hardware => hardware::run(stage, report).await,
             Self::Logs => logs::floods(stage, report).await,
             Self::Shim => shim::run(stage, report).await,
             Self::Restart => fleet::restart(stage, report).await,
