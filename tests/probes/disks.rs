@@ -68,6 +68,21 @@ impl Machine {
         self.mount("md0", "ext4", "/dev/md0");
     }
 
+    /// It is mounted from the first of the `members`.
+    fn btrfs(&self, data_profile: &str, members: &[&str]) {
+        self.mount(members[0], "btrfs", &format!("/dev/{}", members[0]));
+        for (id, name) in members.iter().enumerate() {
+            self.link(
+                &format!("sys/fs/btrfs/f00d/devices/{name}"),
+                &format!("../../../../class/block/{name}"),
+            );
+            self.0.write(&format!("sys/fs/btrfs/f00d/devinfo/{id}/missing"), "0\n");
+        }
+        for profile in [&format!("data/{data_profile}"), "metadata/raid1"] {
+            self.0.write(&format!("sys/fs/btrfs/f00d/allocation/{profile}/used_bytes"), "4096\n");
+        }
+    }
+
     fn fail_member(&self, part: &str) {
         self.set("md0", &format!("md/dev-{part}/state"), "faulty");
         self.set("md0", &format!("md/dev-{part}/slot"), "none");
@@ -102,6 +117,19 @@ impl Machine {
                 let _only_names_are_there = fs::remove_file(self.0.at("dev").join(link.file_name().unwrap()));
             }
         }
+    }
+
+    /// The reasons for which the preset's FilesystemsHealthy and HardwareHealthy fail.
+    async fn failures_after(&self, lines: &str) -> Vec<String> {
+        self.0.write("kern.log", format!("{lines}\n"));
+        let preset = yaml(Preset::Kernel.text());
+        let probes = [&preset["probes"][1]["all"][0], &preset["probes"][2]].map(|probe| {
+            let mut log = probe["log"].clone();
+            log["from"] = json!("/kern.log");
+            json!({"log": log})
+        });
+        let rows = check_in(&self.0, probes).await;
+        rows.into_iter().filter(|row| row.result != "pass").map(|row| row.reason).collect()
     }
 
     /// An error on each device in `own` fails the node, and one on any in `others` or on the pod's does not.
@@ -223,22 +251,42 @@ async fn a_path_of_nvme_multipath_stands_for_its_disk_unless_it_alone_is_lost() 
 
 #[tokio::test]
 async fn each_device_of_a_btrfs_counts_unless_another_has_a_copy() {
-    for (data, own, others) in [("raid0", &["sda", "sdb"][..], &[][..]), ("raid1", &[], &["sda", "sdb"])] {
-        let machine = Machine::with(&["sda", "sdb"]);
-        machine.mount("sda1", "btrfs", "/dev/sda1");
-        for (id, name) in [(1, "sda1"), (2, "sdb1")] {
-            machine.link(
-                &format!("sys/fs/btrfs/f00d/devices/{name}"),
-                &format!("../../../../class/block/{name}"),
-            );
-            machine.0.write(&format!("sys/fs/btrfs/f00d/devinfo/{id}/missing"), "0\n");
-        }
-        for profile in [&format!("data/{data}"), "metadata/raid1"] {
-            machine.0.write(&format!("sys/fs/btrfs/f00d/allocation/{profile}/used_bytes"), "4096\n");
-        }
-        machine.assert_owns(&[&["sda1", "sdb1"], own].concat(), others).await;
+    let disks = ["sda", "sdb"];
+    for members in [["sda1", "sdb1"], disks] {
+        let (all, machine) = ([disks, members].concat(), Machine::with(&disks));
+        machine.btrfs("raid0", &members);
+        machine.assert_owns(&all, &[]).await;
+
+        let machine = Machine::with(&disks);
+        machine.btrfs("raid1", &members);
+        machine.assert_owns(&[], &all).await;
         machine.unplug("sda");
-        machine.assert_owns(&["sda1", "sdb"], if data == "raid1" { &["sda"] } else { &[] }).await;
+        machine.assert_owns(&["sdb", members[1]], &["sda", members[0]]).await;
+    }
+}
+
+#[tokio::test]
+async fn the_preset_tells_a_btrfs_from_the_device_that_it_is_named_after() {
+    for members in [["sda", "sdb"], ["sda1", "sdb1"], ["nvme0n1", "sdb"], ["dm-0", "dm-1"]] {
+        let machine = Machine::with(&["sda", "sdb", "nvme0n1"]);
+        machine.mapped("dm-0", "crypt-a", "CRYPT-LUKS2-1", &["sda"]);
+        machine.mapped("dm-1", "crypt-b", "CRYPT-LUKS2-2", &["sdb"]);
+        machine.btrfs("raid1", &members);
+        for (name, is_own) in [(members[0], true), (members[1], true), ("sdz", false)] {
+            let corrected = format!(
+                "critical medium error, dev {name}, sector 4096 op 0x0:(READ) flags 0x0\n\
+                 BTRFS error (device {name}): bdev /dev/{name} errs: wr 0, rd 1, flush 0, corrupt 0, gen 0\n\
+                 BTRFS info (device {name}): read error corrected: ino 257 off 0 (dev /dev/{name} sector 4096)\n\
+                 device offline error, dev {name}, sector 8 op 0x1:(WRITE) flags 0x800"
+            );
+            assert_eq!(machine.failures_after(&corrected).await, [""; 0], "{name}");
+            let lost = format!(
+                "BTRFS error (device {name}): unable to fixup (regular) error at logical 4096 on mirror 1\n\
+                 BTRFS info (device {name}: state EA): forced readonly"
+            );
+            let expected = if is_own { &["FilesystemReadOnly", "DiskError"][..] } else { &[] };
+            assert_eq!(machine.failures_after(&lost).await, expected, "{name}");
+        }
     }
 }
 
@@ -246,12 +294,9 @@ async fn each_device_of_a_btrfs_counts_unless_another_has_a_copy() {
 async fn the_preset_passes_over_a_corrected_read_and_fails_when_no_mirror_has_the_block() {
     let machine = Machine::with(&["sda", "sdb"]);
     machine.array("raid1", &["sda1", "sdb1"]);
-    let mut log = yaml(Preset::Kernel.text())["probes"][2]["log"].take();
-    log["from"] = json!("/kern.log");
     let corrected = "critical medium error, dev sda, sector 4096 op 0x0:(READ) flags 0x0\n\
-                     md/raid1:md0: read error corrected (8 sectors at 2048 on sda1)\n";
-    machine.0.write("kern.log", corrected);
-    check_in(&machine.0, [json!({"log": log})]).await[0].passes("");
-    machine.0.write("kern.log", "md/raid1:md0: sdb1: unrecoverable I/O read error for block 2048\n");
-    check_in(&machine.0, [json!({"log": log})]).await[0].fails("DiskError", "unrecoverable");
+                     md/raid1:md0: read error corrected (8 sectors at 2048 on sda1)";
+    assert_eq!(machine.failures_after(corrected).await, [""; 0]);
+    let lost = "md/raid1:md0: sdb1: unrecoverable I/O read error for block 2048";
+    assert_eq!(machine.failures_after(lost).await, ["DiskError"]);
 }

@@ -73,6 +73,9 @@ probes:
           examples:
             - 'md/raid1:md0: sda2: unrecoverable I/O read error for block 2048'
             - 'md/raid:md127: read error not correctable (sector 4096 on sdc1).'
+        - reason: DiskError
+          matches: '^BTRFS error \(device (?P<device>[^):\s]+)[^)]*\): unable to fixup \(regular\) error'
+          examples: ['BTRFS error (device sda): unable to fixup (regular) error at logical 30408704 on dev /dev/sdb physical 9437184']
         - reason: DiskOffline
           matches: '^block (?P<device>nvme\d+n\d+): no available path - failing I/O'
           examples: ['block nvme0n1: no available path - failing I/O']

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::str::FromStr;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use crate::kinds::log::Log;
 use crate::values::scalar;
@@ -62,7 +62,29 @@ pub enum Seen {
 #[derive(Debug, PartialEq)]
 pub enum Subject {
     Device(String),
+    /// The Btrfs that this device is part of. Its messages go by the name of any one of its devices.
+    Btrfs(String),
     Process(String),
+}
+
+impl Subject {
+    fn of(lines: &[u8], groups: &Captures) -> Option<Self> {
+        let Some(device) = groups.name(DEVICE_GROUP) else {
+            return groups.name(PID_GROUP).map(|pid| Self::Process(text(pid.as_bytes())));
+        };
+        let (before, name) = (text(&lines[..device.start()]), text(device.as_bytes()));
+        let is_btrfs = before.ends_with("(device ") && before.contains("BTRFS");
+        Some(if is_btrfs { Self::Btrfs(name) } else { Self::Device(name) })
+    }
+}
+
+/// What a [`Subject::Btrfs`] is called among devices. A node may need the file system, and not that device.
+pub fn btrfs_on(device: &str) -> String {
+    format!("btrfs on {device}")
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }
 
 #[derive(Clone)]
@@ -113,9 +135,7 @@ impl Matcher {
             let groups = regex.is_match(lines).then(|| regex.captures(lines))??;
             let before = &lines[..groups.get(0)?.start()];
             let first_line = before.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-            let group = |name| groups.name(name).map(|found| text(found.as_bytes()));
-            let subject = group(DEVICE_GROUP).map(Subject::Device).or(group(PID_GROUP).map(Subject::Process));
+            let subject = Subject::of(lines, &groups);
             Some(Seen::Match { pattern, text: text(&lines[first_line..]), subject })
         });
         let clears = || self.cleared_by.as_ref().is_some_and(|regex| regex.0.is_match(line));

@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use probe_config::matcher::btrfs_on;
+
 use super::root::Host;
 
 type Names = BTreeSet<String>;
@@ -41,6 +43,7 @@ impl Disks {
 
     /// Likewise for the Btrfs that was mounted from `source`, which may have more devices.
     pub fn add_btrfs(&self, source: &str, names: &mut Names) {
+        names.insert(btrfs_on(source));
         let all = self.sys.join("fs/btrfs");
         let has_source = |folder: &PathBuf| list(&folder.join("devices")).iter().any(|name| name == source);
         let Some(folder) = list(&all).iter().map(|uuid| all.join(uuid)).find(has_source) else {
@@ -55,9 +58,7 @@ impl Disks {
         let total = list(&folder.join("devinfo")).len().max(members.len());
         let spare = copies("data").min(copies("metadata")) - 1;
         indispensable(&members, total.saturating_sub(spare)).iter().for_each(|name| self.add(name, names));
-        // The file system's own messages name one device. A disk's errors name the disk, and never a partition.
-        names.extend(members.into_iter().map(|it| it.name).filter(|name| self.disk_of(name).is_some()));
-        names.insert(source.to_owned());
+        names.extend(members.iter().map(|it| btrfs_on(&it.name)));
     }
 
     /// The devices that are gone from under mounted file systems of this type.

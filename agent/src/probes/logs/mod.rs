@@ -16,7 +16,7 @@ use std::time::Duration;
 use agent_core::logs::{Reading, Resume, Scanner};
 use agent_core::probes::{Observation, ProbeId};
 use probe_config::kinds::log::{Log, Origin};
-use probe_config::matcher::Subject;
+use probe_config::matcher::{Subject, btrfs_on};
 use tokio::sync::mpsc;
 
 use self::journal::Journals;
@@ -61,14 +61,16 @@ pub struct Listener {
 impl Listener {
     fn scanner(&self, host: &Host) -> Result<Scanner, String> {
         let (host, mut devices) = (host.clone(), None::<(Duration, Option<BTreeSet<String>>)>);
-        let is_the_nodes = move |subject: &Subject| match subject {
-            Subject::Process(pid) => ownership::is_node_process(&host, pid),
-            Subject::Device(name) => {
-                devices.take_if(|(listed, _)| uptime() > *listed + DEVICES_LAST);
-                match devices.get_or_insert_with(|| (uptime(), ownership::node_devices(&host))) {
-                    (_, Some(names)) => names.contains(name),
-                    (_, None) => ownership::looks_like_the_nodes(name),
-                }
+        let is_the_nodes = move |subject: &Subject| {
+            let (device, name) = match subject {
+                Subject::Process(pid) => return ownership::is_node_process(&host, pid),
+                Subject::Device(device) => (device, device.clone()),
+                Subject::Btrfs(device) => (device, btrfs_on(device)),
+            };
+            devices.take_if(|(listed, _)| uptime() > *listed + DEVICES_LAST);
+            match devices.get_or_insert_with(|| (uptime(), ownership::node_devices(&host))) {
+                (_, Some(names)) => names.contains(&name),
+                (_, None) => ownership::looks_like_the_nodes(device),
             }
         };
         Scanner::new(

@@ -61,7 +61,7 @@ impl Replay {
         let Command::Start { id, .. } = probes.next_command(uptime())? else { return None };
         // The log is not this machine's.
         let is_the_nodes = |subject: &Subject| match subject {
-            Subject::Device(name) => ownership::looks_like_the_nodes(name),
+            Subject::Device(name) | Subject::Btrfs(name) => ownership::looks_like_the_nodes(name),
             Subject::Process(_) => true,
         };
         let is_file = matches!(log.from, Origin::File(_));
