@@ -300,3 +300,25 @@ async fn the_preset_passes_over_a_corrected_read_and_fails_when_no_mirror_has_th
     let lost = "md/raid1:md0: sdb1: unrecoverable I/O read error for block 2048";
     assert_eq!(machine.failures_after(lost).await, ["DiskError"]);
 }
+
+#[tokio::test]
+async fn a_scsi_disk_that_fails_or_goes_offline_counts_only_if_it_is_the_nodes() {
+    let machine = Machine::with(&["sda"]);
+    machine.mount("sda1", "ext4", "/dev/sda1");
+    for (disk, address, is_own) in [("sda", "0:0:0:0", true), ("sdz", "4:0:0:1", false)] {
+        let place = machine.0.at(&format!("sys/devices/block/{disk}"));
+        fs::rename(place.join("device"), place.with_file_name(address)).unwrap();
+        symlink(format!("../{address}"), place.join("device")).unwrap();
+        for (line, reason) in [
+            ("rejecting I/O to offline device".into(), "DiskOffline"),
+            (
+                format!("[{disk}] tag#0 FAILED Result: hostbyte=DID_BAD_TARGET driverbyte=DRIVER_OK"),
+                "DiskOffline",
+            ),
+            (format!("[{disk}] tag#0 Sense Key : Medium Error [current]"), "DiskError"),
+        ] {
+            let failures = machine.failures_after(&format!("sd {address}: {line}")).await;
+            assert_eq!(failures, Vec::from_iter(is_own.then_some(reason)), "{line}");
+        }
+    }
+}

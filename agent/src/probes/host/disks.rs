@@ -34,6 +34,7 @@ impl Disks {
             return;
         }
         names.extend(self.nvme_paths(name));
+        names.extend(self.scsi_address(name));
         let below = match self.disk_of(name) {
             Some(disk) => vec![disk],
             None => self.needed_parts(name, names),
@@ -161,6 +162,13 @@ impl Disks {
             "raid6" => indispensable(&members, total.saturating_sub(2)),
             _ => parts,
         }
+    }
+
+    /// Such as 2:0:0:1. It is all that the kernel says of a disk when it takes that offline.
+    fn scsi_address(&self, name: &str) -> Option<String> {
+        let device =
+            fs::read_link(self.folder(name).join("device")).ok().filter(|_| name.starts_with("sd"))?;
+        Some(device.file_name()?.to_str()?.into())
     }
 
     /// NVMe multipath logs the errors of nvme0n1 under the path that they came by, such as nvme0c1n1. The medium
