@@ -1,7 +1,7 @@
 //! `check`: runs each probe once, with no cluster.
 
 use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -140,7 +140,7 @@ fn replay(probes: &[Probe], saved: &Path) -> Result<Vec<Row>, String> {
     if probes.iter().all(|probe| probe.log().is_none()) {
         return Err("there is no log probe to give the saved log to".into());
     }
-    let outcomes = File::open(saved).and_then(|file| probes::replay(probes, &mut BufReader::new(file)));
+    let outcomes = File::open(saved).and_then(|file| probes::replay(probes, file));
     let outcomes =
         outcomes.map_err(|error| format!("cannot read {}: {}", saved.display(), probes::cause(&error)))?;
     let mut outcomes = outcomes.into_iter();

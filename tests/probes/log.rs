@@ -1,11 +1,13 @@
 //! Log probes on files and saved logs. The journal's are among the tests on a cluster, and the kernel's in the VM.
 
+mod presets;
+mod saved;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
 use harness::Output;
-use probe_config::presets::Preset;
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
@@ -123,56 +125,27 @@ async fn check_reads_what_is_there_and_a_log_that_it_cannot_read_is_never_health
     kernel.cannot_tell("NoJournal", "the host has no journalctl; ");
 }
 
-async fn replay(probes: &str, saved: &str) -> Output {
+async fn replay(probes: &str, saved: impl AsRef<[u8]>) -> Output {
     let folder = Folder::new();
     let check = agent().args(["check", "-o", "json", "--probes"]).arg(folder.write("probes.yaml", probes));
     check.arg("--replay").arg(folder.write("saved", saved)).await
 }
 
-async fn failures(saved: &str) -> (Vec<String>, Option<i32>) {
-    let output = replay("presets: [kernel, runtime, nvidia]", saved).await;
-    (
-        rows(&output.stdout).into_iter().filter(|row| row.result == "fail").map(|row| row.reason).collect(),
-        output.code,
-    )
-}
-
 #[tokio::test]
-async fn a_saved_log_is_understood_however_it_was_saved() {
-    for prefix in [
-        "",
-        "[  812.004211] ",
-        "<4>[  812.004211] ",
-        "[Mon Dec  7 03:11:09 2026] ",
-        "2026-12-07T03:11:09,004211+00:00 ",
-        "4,1893,812004211,-;",
-        "Dec 07 03:11:09 gpu-7 kernel: ",
-        "Dec  7 03:11:09 gpu-7 kernel: [  812.004211] ",
-        "2026-12-07T03:11:09+0000 gpu-7 kernel: ",
-        "[  812.004211] gpu-7 kernel: ",
-    ] {
-        let found = failures(&format!("{prefix}NVRM: Xid (PCI:0000:3b:00): 79, pid=0")).await;
-        assert_eq!(found, (vec!["GPULost".into(), "GPUXid".into()], Some(1)), "{prefix}");
-    }
-}
-
-#[tokio::test]
-async fn what_a_pod_can_bring_about_is_at_most_an_event() {
-    let saved = "NVRM: Xid (PCI:0000:3b:00): 31, pid=9, name=Xid (x): 79, fallen off the bus\n\
-        INFO: task postgres:4410 blocked for more than 120 seconds.\n\
-        EXT4-fs error (device rbd0): ext4_lookup:1855: inode #2: comm ls: deleted inode referenced: 14\n\
-        EXT4-fs (rbd0): Remounting filesystem read-only\n\
-        Memory cgroup out of memory: Killed process 5 (EDAC MC1: 1 UE ) total-vm:4kB\n";
-    let events = ["OOMKilling", "TaskHung", "StorageError", "GPUXid"].map(String::from);
-    assert_eq!(failures(saved).await, (events.into(), Some(0)));
-}
-
-#[tokio::test]
-async fn every_pattern_of_a_preset_has_an_example() {
-    for preset in Preset::ALL {
-        let probes = agent::probes::load(&Folder::new().write("a.yaml", preset.text())).unwrap();
-        let mut patterns = probes.iter().filter_map(|probe| probe.log()).flat_map(|log| &log.patterns);
-        assert!(!probes.is_empty() && patterns.all(|pattern| !pattern.examples.is_empty()), "{preset:?}");
+async fn components_with_long_or_unprintable_names_stay_apart() {
+    let log = json!({
+        "from": "/a.log",
+        "patterns": [{"matches": "^bad (?P<component>.*)"}],
+        "clearedBy": "^good (?P<component>.*)",
+    });
+    let (root, long) = (Folder::new(), "x".repeat(600));
+    for (failed, cleared) in
+        [(format!("{long}1"), format!("{long}2")), ("a\tb".into(), "a b".into()), ("a".into(), "".into())]
+    {
+        root.write("a.log", format!("bad {failed}\nbad {cleared}\ngood {cleared}\n"));
+        check_in(&root, [json!({"log": log})]).await[0].fails("LogMatched", &format!("bad {}", &failed[..1]));
+        root.write("a.log", format!("bad {failed}\ngood {failed}\n"));
+        check_in(&root, [json!({"log": log})]).await[0].passes("");
     }
 }
 
@@ -188,6 +161,10 @@ async fn a_probe_that_cannot_work_is_refused_with_its_line() {
         ("condition: a, log: {from: kernel, patterns: []}", "`patterns` must list 1 to 100"),
         ("condition: a, log: {from: dmesg, patterns: [{matches: a}]}", "`dmesg` is no log"),
         ("condition: a, log: {from: kernel, unit: a, patterns: [{matches: a}]}", "need `from: journal`"),
+        (
+            "condition: a, log: {from: kernel, clearedBy: '(?P<component>a)', patterns: [{matches: b}]}",
+            "ends nothing unless a pattern has one too",
+        ),
         ("condition: a, event: B, file: {path: /a}", "has `event` too"),
         ("event: B, invert: true, file: {path: /a}", "has no `invert`"),
         ("condition: a, all: [{csi: {driver: a}}]", "`csi` cannot be one of its checks"),

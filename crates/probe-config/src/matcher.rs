@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::str::FromStr;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
+use rules::{bookmark::digest, text::printable};
 
 use crate::kinds::log::Log;
 use crate::values::scalar;
@@ -13,6 +14,8 @@ pub const MAX_LINES: usize = 100;
 pub const MAX_LINE_BYTES: usize = 64 << 10;
 pub const DEVICE_GROUP: &str = "device";
 pub const PID_GROUP: &str = "pid";
+pub const COMPONENT_GROUP: &str = "component";
+const MAX_COMPONENT_BYTES: usize = 64;
 /// Of the earlier lines that a spanning pattern sees.
 pub const MAX_WINDOW_BYTES: usize = 2 * MAX_LINE_BYTES;
 
@@ -41,6 +44,12 @@ impl FromStr for LineRegex {
     }
 }
 
+impl LineRegex {
+    pub(crate) fn has_group(&self, name: &str) -> bool {
+        self.0.capture_names().any(|it| it == Some(name))
+    }
+}
+
 impl PartialEq for LineRegex {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_str() == other.0.as_str()
@@ -50,12 +59,9 @@ impl PartialEq for LineRegex {
 #[derive(Debug, PartialEq)]
 pub enum Seen {
     /// `text` is the whole of the lines that the pattern with this index matched.
-    Match {
-        pattern: usize,
-        text: String,
-        subject: Option<Subject>,
-    },
-    Cleared,
+    Match { pattern: usize, text: String, subject: Option<Subject>, component: Option<String> },
+    /// Without a component, every failure is.
+    Cleared { component: Option<String> },
 }
 
 /// What a line is about, by a named group of its pattern.
@@ -81,6 +87,13 @@ impl Subject {
 /// What a [`Subject::Btrfs`] is called among devices. A node may need the file system, and not that device.
 pub fn btrfs_on(device: &str) -> String {
     format!("btrfs on {device}")
+}
+
+/// It is stored and shown, so it is short and printable. Names that differ stay apart.
+fn component(groups: &Captures) -> Option<String> {
+    let written = groups.name(COMPONENT_GROUP)?.as_bytes();
+    let name = printable(&text(written), MAX_COMPONENT_BYTES);
+    Some(if name.as_bytes() == written { name } else { format!("{name}#{:x}", digest(written)) })
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -135,11 +148,13 @@ impl Matcher {
             let groups = regex.is_match(lines).then(|| regex.captures(lines))??;
             let before = &lines[..groups.get(0)?.start()];
             let first_line = before.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            let subject = Subject::of(lines, &groups);
-            Some(Seen::Match { pattern, text: text(&lines[first_line..]), subject })
+            let (subject, component) = (Subject::of(lines, &groups), component(&groups));
+            Some(Seen::Match { pattern, text: text(&lines[first_line..]), subject, component })
         });
-        let clears = || self.cleared_by.as_ref().is_some_and(|regex| regex.0.is_match(line));
-        let seen = found.or_else(|| clears().then_some(Seen::Cleared))?;
+        let seen = found.or_else(|| {
+            let LineRegex(regex) = self.cleared_by.as_ref().filter(|regex| regex.0.is_match(line))?;
+            Some(Seen::Cleared { component: component(&regex.captures(line)?) })
+        })?;
         self.window.clear();
         self.lengths.clear();
         Some(seen)

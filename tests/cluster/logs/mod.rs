@@ -1,6 +1,7 @@
 //! `log` probes in a real agent, on real files and a real journald.
 
 mod bounds;
+mod components;
 mod edits;
 mod failures;
 mod hangs;

@@ -147,7 +147,7 @@ async fn a_printed_preset_does_what_the_preset_does() {
         "{rows:?}"
     );
     assert_eq!(rows, check("presets: [kernel, runtime, nvidia]", saved).await);
-    assert_says(&offline(["lint", "-"]).stdin("presets: [nvidia]").await.ok(), &["2 probes"]);
+    assert_says(&offline(["lint", "-"]).stdin("presets: [nvidia]").await.ok(), &["3 probes"]);
     assert_says(
         &exits(1, offline(["lint", "-"]).stdin("presets: [amd]\nagent: {}").await),
         &["no preset `amd`"],

@@ -6,16 +6,19 @@ use std::io::{self, BufRead};
 pub struct Splitter {
     line: Vec<u8>,
     limit: usize,
+    line_break: u8,
     is_whole: bool,
     /// Whether the line was longer than the limit, and is only its start.
     pub is_cut: bool,
-    /// How many bytes it has taken in.
-    pub offset: u64,
 }
 
 impl Splitter {
     pub fn new(limit: usize) -> Self {
-        Self { line: Vec::new(), limit, is_whole: false, is_cut: false, offset: 0 }
+        Self::at(b'\n', limit)
+    }
+
+    pub fn at(line_break: u8, limit: usize) -> Self {
+        Self { line: Vec::new(), limit, line_break, is_whole: false, is_cut: false }
     }
 
     /// Reads on to the next line break. `false` if there is none yet.
@@ -25,7 +28,7 @@ impl Splitter {
             self.is_cut = false;
         }
         while let buffer @ [_, ..] = from.fill_buf()? {
-            let end = memchr::memchr(b'\n', buffer);
+            let end = memchr::memchr(self.line_break, buffer);
             let mut part = &buffer[..end.unwrap_or(buffer.len())];
             let taken = part.len() + usize::from(end.is_some());
             // A writer that does not append leaves a hole after a truncation.
@@ -36,7 +39,6 @@ impl Splitter {
             self.is_cut |= part.len() > room;
             self.line.extend_from_slice(&part[..part.len().min(room)]);
             from.consume(taken);
-            self.offset += taken as u64;
             if end.is_some() {
                 self.is_whole = true;
                 break;
@@ -59,15 +61,10 @@ mod tests {
         let (mut splitter, mut seen) = (Splitter::new(4), Vec::new());
         for mut chunk in [&b"\0\0a"[..], b"b\n\nlong", b"er\nc\nd"] {
             while splitter.advance(&mut chunk).unwrap() {
-                seen.push(format!(
-                    "{} {} {}",
-                    splitter.line().escape_ascii(),
-                    splitter.is_cut,
-                    splitter.offset
-                ));
+                seen.push(format!("{} {}", splitter.line().escape_ascii(), splitter.is_cut));
             }
         }
-        assert_eq!(seen, ["ab false 5", " false 6", "long true 13", "c false 15"]);
+        assert_eq!(seen, ["ab false", " false", "long true", "c false"]);
         assert_eq!(splitter.line(), b"d");
     }
 }

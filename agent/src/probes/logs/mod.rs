@@ -8,6 +8,7 @@ mod journal_stream;
 mod journalctl;
 mod lines;
 mod replay;
+mod saved;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -47,9 +47,9 @@ pub struct Reading {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     /// Of the pattern with this index. `time` is since the boot.
-    Match { pattern: usize, position: u64, time: Duration, text: String },
-    /// A line has matched `clearedBy`.
-    Cleared { position: u64 },
+    Match { pattern: usize, position: u64, time: Duration, text: String, component: Option<String> },
+    /// A line has matched `clearedBy`, for one component or for all.
+    Cleared { position: u64, component: Option<String> },
     /// Lines that were dropped or cut short, or may have been.
     Lost { count: u64, why: String },
 }

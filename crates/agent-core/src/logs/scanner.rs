@@ -58,12 +58,12 @@ impl Scanner {
             return;
         }
         self.found.push(match (seen, &mut self.is_the_nodes) {
-            (Seen::Cleared, _) => Found::Cleared { position },
-            (Seen::Match { pattern, text, subject }, is_the_nodes) => {
+            (Seen::Cleared { component }, _) => Found::Cleared { position, component },
+            (Seen::Match { pattern, text, subject, component }, is_the_nodes) => {
                 if subject.zip(is_the_nodes.as_mut()).is_some_and(|(subject, is_own)| !is_own(&subject)) {
                     return;
                 }
-                Found::Match { pattern, position, time, text: printable(&text, MAX_MESSAGE_BYTES) }
+                Found::Match { pattern, position, time, text: printable(&text, MAX_MESSAGE_BYTES), component }
             }
         });
     }

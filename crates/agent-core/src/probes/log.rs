@@ -1,15 +1,28 @@
 //! What a `log` probe has found in this boot, and how that carries on after a restart or an edit.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use probe_config::{
     kinds::log::{Log, Origin},
     matcher::{Matcher, Seen},
 };
-use rules::bookmark::{Bookmark, Counted, FileMark, Files, StandingFailure, digest};
+use rules::{
+    bookmark::{Bookmark, Counted, FileMark, Files, StandingFailure, digest},
+    text::printable,
+};
 
-use super::{Outcome, Problem, counter::Counter, reader_health::ReaderHealth};
+use super::{
+    MAX_MESSAGE_BYTES, Outcome, Problem,
+    counter::{Counter, Standing},
+    reader_health::ReaderHealth,
+};
 use crate::logs::{Found, Progress, Reading, Resume};
+
+/// In a message, between the line and the other components.
+const ALSO: &str = " (also failing: ";
 
 pub struct LogRecord {
     /// What is read, in words.
@@ -26,6 +39,9 @@ pub struct LogRecord {
     inherited: u64,
     /// The position of the latest line that had been counted when the probe started.
     counted_through: u64,
+    /// When a person acknowledged a failure, if nothing has counted since. They dealt with the whole incident, also
+    /// with those of its lines that only a later pattern matches.
+    dealt_with_at: Option<Duration>,
     is_caught_up: bool,
 }
 
@@ -50,6 +66,7 @@ impl LogRecord {
         log: &Log,
         timeout: Duration,
         mut bookmark: Bookmark,
+        acknowledged_at: Option<Duration>,
         last_boot: Vec<FileMark>,
         now: Duration,
     ) -> (Self, Resume) {
@@ -72,6 +89,9 @@ impl LogRecord {
         let again_after = (bookmark.judged_by != causes && !is_undated)
             .then(|| bookmark.ended_through.unwrap_or(0).min(bookmark.position));
         let counted = bookmark.counted.iter().map(|counted| counted.position);
+        let is_quiet = bookmark.counted.is_empty() && bookmark.failure.is_none();
+        // The boot's time is rounded down, which makes this up to a second too late.
+        let acknowledged_at = acknowledged_at.map(|at| at.saturating_sub(Duration::from_secs(1)));
         let record = Self {
             name: log.to_string(),
             counter: restore(log, &patterns, &bookmark),
@@ -86,6 +106,7 @@ impl LogRecord {
             },
             inherited: bookmark.position,
             counted_through: counted.chain(bookmark.failure.iter().map(|it| it.position)).max().unwrap_or(0),
+            dealt_with_at: acknowledged_at.filter(|at| is_quiet && !is_file && *at <= now),
             is_caught_up: false,
             patterns,
             is_file,
@@ -97,17 +118,21 @@ impl LogRecord {
     pub fn take(&mut self, reading: Reading, now: Duration, mut reached: impl FnMut(String)) {
         for found in reading.found {
             match found {
-                Found::Cleared { position } => self.counter.end_through(position),
+                Found::Cleared { position, component: None } => self.counter.end_through(position),
+                Found::Cleared { position, component: Some(name) } => self.counter.clear(name, position),
+                Found::Match { position, time, .. } if self.was_dealt_with(position, time) => {
+                    self.counter.end_through(position);
+                }
                 Found::Match { position, time, .. } if time < self.counter.threshold.ignore_first => {
                     self.ignored = self.ignored.max(self.is_file.then_some(position));
                 }
-                Found::Match { pattern, position, time, text } => {
+                Found::Match { pattern, position, time, text, component } => {
                     let Some(pattern) = self.patterns.get(pattern) else { continue };
                     if (position <= self.inherited && self.judged_by.contains(&pattern.cause))
                         || (position <= self.counted_through && self.counter.has_counted(position))
                     {
                         self.counter.describe(position, &text);
-                    } else if self.counter.count(pattern.id, position, time, &text) {
+                    } else if self.counter.count_for((pattern.id, component), position, time, &text) {
                         reached(text);
                     }
                 }
@@ -120,6 +145,12 @@ impl LogRecord {
             self.judged_by = self.patterns.iter().map(|pattern| pattern.cause).collect();
         }
         self.health.note(reading.progress, now);
+    }
+
+    fn was_dealt_with(&self, position: u64, time: Duration) -> bool {
+        // Release 0.2.0 did not store how far it had read.
+        let was_read = position <= self.inherited || self.inherited == 0;
+        was_read && self.dealt_with_at.is_some_and(|at| time < at)
     }
 
     /// A bookmark to start again from, if an acknowledgement names a position that the file has not reached. Another
@@ -156,6 +187,7 @@ impl LogRecord {
             position: self.position,
             judged_by: self.judged_by.clone(),
             ended_through: self.counter.ended_through,
+            cleared: self.counter.cleared.clone(),
             counted: self.counter.stored(now),
             failure: self.failure(now),
             files: self.files.clone(),
@@ -166,41 +198,73 @@ impl LogRecord {
 
     fn failure(&self, now: Duration) -> Option<StandingFailure> {
         let standing = self.counter.standing(now)?;
-        let pattern = self.patterns.iter().find(|pattern| pattern.id == standing.cause)?;
-        let message = match standing.message {
+        let (pattern, line) = self.line_to_show(&standing, now)?;
+        let line = match line {
             "" => format!("a line has matched that is no longer in {}", self.name),
             line => line.to_owned(),
         };
+        let others = self.counter.counting(now).filter_map(|(_, component, _)| component);
+        let others = BTreeSet::from_iter(others.filter(|other| Some(*other) != standing.component));
+        let message = if others.is_empty() {
+            line
+        } else {
+            let names = printable(&Vec::from_iter(others).join(", "), MAX_MESSAGE_BYTES / 2);
+            let also = format!("{ALSO}{names})");
+            printable(&line, MAX_MESSAGE_BYTES - also.len()) + &also
+        };
         Some(standing.stored(pattern.cause, &pattern.reason, message))
+    }
+
+    /// The latest. Of a component's lines it is that of the first pattern, or a consequence would hide its cause.
+    fn line_to_show<'a>(&'a self, standing: &Standing<'a>, now: Duration) -> Option<(&'a Pattern, &'a str)> {
+        let lines = match standing.component {
+            None => BTreeMap::from([(standing.cause, standing.message)]),
+            whose => {
+                let own = self.counter.counting(now).filter(|(_, component, _)| *component == whose);
+                own.map(|(of, _, line)| (of, line)).chain([(standing.cause, standing.message)]).collect()
+            }
+        };
+        self.patterns.iter().find_map(|pattern| Some((pattern, *lines.get(&pattern.id)?)))
     }
 }
 
-/// What was counted stays so, unless its pattern is gone. The line of a failure is then judged by its stored text,
-/// since the log may no longer have it.
+fn line_of(failure: &StandingFailure) -> &str {
+    failure.message.rsplit_once(ALSO).map_or(&failure.message, |(line, _)| line)
+}
+
+/// What was counted stays so, unless its pattern is gone. It is then judged by the line that the Node keeps, since the
+/// log may no longer have it.
 fn restore(log: &Log, patterns: &[Pattern], bookmark: &Bookmark) -> Counter {
-    let mut counter = Counter::new(log.threshold());
-    let is_known = |id: u32| patterns.iter().any(|pattern| pattern.id == id);
-    let failure = bookmark.failure.as_ref();
-    let by_text = failure.and_then(|failure| {
-        match Matcher::new(&Log { extract: None, ..log.clone() }).ok()?.feed(failure.message.as_bytes())? {
-            Seen::Match { pattern, .. } => patterns.get(pattern),
-            Seen::Cleared => None,
+    let (mut counter, failure) = (Counter::new(log.threshold()), bookmark.failure.as_ref());
+    let judge =
+        |line: &str| match Matcher::new(&Log { extract: None, ..log.clone() }).ok()?.feed(line.as_bytes())? {
+            Seen::Match { pattern, component, .. } => Some((patterns.get(pattern)?.id, component)),
+            Seen::Cleared { .. } => None,
+        };
+    for same in bookmark.counted.chunk_by(|a, b| (a.of, &a.component) == (b.of, &b.component)) {
+        let Some(last) = same.last() else { continue };
+        let shown = failure.filter(|failure| failure.position == last.position && last.line.is_empty());
+        let line = shown.map_or(&*last.line, line_of);
+        let judged = match patterns.iter().any(|pattern| pattern.id == last.of) {
+            true => Some((last.of, last.component.clone())),
+            // A match without a component may stand for those of several, so it gets none now.
+            false => judge(line).map(|(of, component)| (of, last.component.as_ref().and(component))),
+        };
+        let Some((of, component)) = judged else { continue };
+        for counted in same {
+            counter.restore(&Counted { of, component: component.clone(), ..counted.clone() });
         }
-    });
-    let failed_for = bookmark.counted.iter().max_by_key(|counted| counted.position).map(|counted| counted.of);
-    for counted in &bookmark.counted {
-        let replacement = by_text.filter(|_| Some(counted.of) == failed_for).map(|pattern| pattern.id);
-        if let Some(of) = is_known(counted.of).then_some(counted.of).or(replacement) {
-            counter.restore(&Counted { of, ..*counted });
-        }
+        counter.describe(last.position, line);
     }
-    if let Some(failure) = failure {
+    if let Some(failure) = failure.filter(|_| bookmark.counted.is_empty()) {
         let unchanged = patterns.iter().find(|pattern| pattern.cause == failure.cause);
-        if let Some(pattern) = unchanged.or(by_text).filter(|_| bookmark.counted.is_empty()) {
-            counter.restore_failure(failure, pattern.id, unchanged.map_or(1, |_| counter.threshold.count));
+        let unchanged = unchanged.map(|pattern| (pattern.id, counter.threshold.count));
+        if let Some((of, count)) = unchanged.or_else(|| Some((judge(line_of(failure))?.0, 1))) {
+            counter.restore_failure(failure, of, count);
+            counter.describe(failure.position, &failure.message);
         }
-        counter.describe(failure.position, &failure.message);
     }
+    bookmark.cleared.iter().for_each(|(component, position)| counter.clear(component.clone(), *position));
     bookmark.ended_through.into_iter().for_each(|position| counter.end_through(position));
     counter
 }

@@ -22,6 +22,8 @@ pub enum Record {
 pub struct Inheritance {
     pub bookmark: Option<Bookmark>,
     pub acknowledged: Option<u64>,
+    /// When that was, since the boot.
+    pub acknowledged_at: Option<Duration>,
     pub last_boot: Vec<FileMark>,
 }
 
@@ -42,8 +44,9 @@ impl Record {
         bookmark.ended_through = bookmark.ended_through.max(inheritance.acknowledged);
         match probe.check.parts().into_iter().find(|part| part.counts_occurrences()) {
             Some(Check::Log(log)) => {
+                let Inheritance { acknowledged_at, last_boot, .. } = inheritance;
                 let (record, resume) =
-                    LogRecord::new(log, probe.timeout, bookmark, inheritance.last_boot, now);
+                    LogRecord::new(log, probe.timeout, bookmark, acknowledged_at, last_boot, now);
                 (Self::Log(record.into()), resume)
             }
             Some(Check::Restarts(units)) => {

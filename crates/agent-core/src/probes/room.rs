@@ -28,15 +28,17 @@ pub fn share<'a>(conditions: impl Iterator<Item = &'a String>, bookmarks: usize)
 pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmark> {
     // Measuring is work, and there is nearly always room to spare.
     let entries = bookmark.judged_by.len() / 32
-        + bookmark.counted.len()
+        + bookmark.counted.iter().map(|it| if it.line.is_empty() { 1 } else { 3 }).sum::<usize>()
+        + bookmark.cleared.len()
         + bookmark.units.len()
         + bookmark.files.iter().flat_map(|it| &it.marks).count();
     if LARGEST_ENTRY * (8 + entries) <= share {
         return Some(bookmark);
     }
-    let steps: [fn(&mut Bookmark); 4] = [
+    let steps: [fn(&mut Bookmark); 5] = [
         // The condition has the message, and a failure with no window stands without what was counted for it.
         |it| it.failure.iter_mut().for_each(|failure| failure.message.clear()),
+        |it| it.counted.iter_mut().for_each(|counted| counted.line.clear()),
         |it| it.counted.retain(|_| it.failure.as_ref().is_none_or(|failure| failure.until.is_some())),
         // With only some of its marks, the next agent would read the other files again. With none it reports a loss.
         Bookmark::lose_place,

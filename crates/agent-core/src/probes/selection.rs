@@ -10,6 +10,7 @@ use probe_config::{Probe, for_node};
 use rules::{
     NodeView,
     bookmark::{Acknowledgement, Bookmark, FileMark},
+    duration::between,
 };
 
 use super::{
@@ -133,6 +134,10 @@ impl Probes {
         let inheritance = Inheritance {
             bookmark: sources.iter().find_map(|source| self.set_aside.remove(&aside(&name, *source))),
             acknowledged: acknowledged.map(|acknowledged| acknowledged.position),
+            // Only an agent's record shows that no line has counted since.
+            acknowledged_at: acknowledged
+                .filter(|_| self.was_probed_in_this_boot(&name))
+                .map(|acknowledged| between(self.boot.time, acknowledged.time)),
             last_boot: self.last_boots_files(&name),
         };
         let (record, resume) = Record::new(&probe, inheritance, now);
@@ -172,6 +177,11 @@ impl Probes {
         self.out.commands.push_back(Command::Stop(id));
         self.is_set_changed = true;
         Some(old)
+    }
+
+    fn was_probed_in_this_boot(&self, condition: &str) -> bool {
+        let record = self.node.as_ref().and_then(|node| node.annotations.agent.as_ref());
+        record.is_some_and(|record| record.boot_id == self.boot.id && record.conditions.contains(condition))
     }
 
     fn last_boots_files(&self, condition: &str) -> Vec<FileMark> {

@@ -83,6 +83,11 @@ fn ten_thousand_histories_of_a_log_miss_no_fault_and_count_none_twice() {
     run_histories(probes::run, &probes::INTERESTING);
 }
 
+#[test]
+fn ten_thousand_histories_of_components_end_only_the_failure_that_is_cleared() {
+    run_histories(probes::components::run, &probes::components::INTERESTING);
+}
+
 /// Each of these has shown a fault that comes less than once in 20,000 histories.
 #[test]
 fn the_rare_histories_pass() {

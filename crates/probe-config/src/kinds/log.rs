@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Validate;
-use crate::matcher::{DEVICE_GROUP, LineRegex, MAX_LINES, Matcher, PID_GROUP, Seen};
+use crate::matcher::{COMPONENT_GROUP, DEVICE_GROUP, LineRegex, MAX_LINES, Matcher, PID_GROUP, Seen};
 use crate::threshold::Threshold;
 use crate::values::{Count, HostPath, Name, Reason, Span, scalar};
 
@@ -30,7 +30,8 @@ pub struct Log {
     pub within: Option<Span>,
     /// Matches this soon after the boot do not count.
     pub ignore_first: Option<Span>,
-    /// A line that matches this ends the failure, and the count starts again.
+    /// A line that matches this ends the failure, and the count starts again. With a group `component`, it ends only
+    /// the matches whose group of that name has the same text.
     pub cleared_by: Option<LineRegex>,
     /// Lines that match this are skipped.
     pub ignore: Option<LineRegex>,
@@ -87,10 +88,13 @@ impl Validate for Log {
                 "`patterns` must list 1 to {MAX_PATTERNS}, as in [{{matches: 'I/O error'}}]"
             ));
         }
-        let has_a_subject = |it: &Pattern| {
-            it.matches.0.capture_names().any(|name| matches!(name, Some(DEVICE_GROUP | PID_GROUP)))
-        };
-        if self.except_pods && !self.patterns.iter().any(has_a_subject) {
+        let has_group = |name| self.patterns.iter().any(|pattern| pattern.matches.has_group(name));
+        if self.cleared_by.as_ref().is_some_and(|it| it.has_group(COMPONENT_GROUP)) && !has_group(COMPONENT_GROUP) {
+            return Err(format!(
+                "`clearedBy` has a group (?P<{COMPONENT_GROUP}>...), so it ends nothing unless a pattern has one too"
+            ));
+        }
+        if self.except_pods && !has_group(DEVICE_GROUP) && !has_group(PID_GROUP) {
             return Err(format!(
                 "`exceptPods` needs a pattern with a group (?P<{DEVICE_GROUP}>...) or (?P<{PID_GROUP}>...)"
             ));

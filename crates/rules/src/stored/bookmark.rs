@@ -36,6 +36,9 @@ pub struct Bookmark {
     /// Nothing up to here counts any more: a line has cleared it, or a person has acknowledged it.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "some_position")]
     pub ended_through: Option<u64>,
+    /// The same for single components, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cleared: BTreeMap<String, u64>,
     /// The latest match in a file that fell within `ignoreFirst`. It is here only to have the bookmark written,
     /// since the next agent would take that line for a later one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +85,7 @@ impl Bookmark {
                     it.source,
                     &it.judged_by,
                     it.ended_through,
+                    &it.cleared,
                     it.ignored,
                     it.files.is_some(),
                     &it.counted,
@@ -94,7 +98,7 @@ impl Bookmark {
 }
 
 /// Matches of one pattern, or restarts of one unit. The position and time are the latest one's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counted {
     /// The [`digest`] of the pattern, or of the unit's name.
     pub of: u32,
@@ -102,6 +106,12 @@ pub struct Counted {
     /// Since the boot.
     pub millis: u64,
     pub count: u32,
+    /// What the lines say has failed, such as one GPU, if their pattern has a group for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub component: Option<String>,
+    /// In the last entry of a pattern and component: its line, unless that is the failure's message.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub line: String,
 }
 
 /// A log file, and the files into which it has lately been rotated.

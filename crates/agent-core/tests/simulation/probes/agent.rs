@@ -249,8 +249,13 @@ impl World {
         let (now, agent) = (self.moment(), self.agent.as_mut().unwrap());
         match command {
             Command::Start { id, probe, .. } if probe.name != CONDITION => {
-                let found =
-                    vec![Found::Match { pattern: 0, position: 1, time: self.now, text: "x".repeat(512) }];
+                let found = vec![Found::Match {
+                    pattern: 0,
+                    position: 1,
+                    time: self.now,
+                    text: "x".repeat(512),
+                    component: None,
+                }];
                 let reading = Reading { found, position: 1, files: None, progress: Progress::CaughtUp };
                 agent.core.handle(Input::Probes(Observation::Read(id, reading)), now);
             }
@@ -323,7 +328,7 @@ impl World {
         self.trace(|| format!("{reading:?}"));
         // The reader has shown every line. The core gets only those that its probe would have found.
         reading.found = Vec::from_iter(reading.found.into_iter().filter_map(|found| {
-            let Found::Match { pattern, position, time, text } = &found else {
+            let Found::Match { pattern, position, time, text, .. } = &found else {
                 self.truth.owes_a_loss &= is_provisional;
                 self.coverage.insert("a loss reported");
                 return Some(found);
@@ -334,7 +339,8 @@ impl World {
             {
                 self.coverage.insert("a line found by a new pattern");
             }
-            let clears = text.starts_with(CLEARS).then_some(Found::Cleared { position: *position });
+            let clears =
+                text.starts_with(CLEARS).then_some(Found::Cleared { position: *position, component: None });
             (*pattern < settings.patterns).then_some(found).or(clears)
         }));
         if self.truth.may_fail(&self.settings, self.now) {

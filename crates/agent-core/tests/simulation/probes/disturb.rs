@@ -272,6 +272,7 @@ impl World {
         let (position, time) = (failure.position, wall(self.now, 0));
         let word = Acknowledgement { boot_id: "boot".into(), source, position, time, reason: String::new() };
         self.truth.acknowledged = self.truth.acknowledged.max(position);
+        self.truth.acknowledged_at = self.now;
         self.edit_node(|node| node.annotations.acknowledged = Some([(CONDITION.into(), word)].into()));
         self.coverage.insert("a failure acknowledged");
     }

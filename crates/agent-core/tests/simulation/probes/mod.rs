@@ -5,6 +5,7 @@
 //! missed or counts twice, that the verdict is what they amount to, and that no pass outlasts its evidence.
 
 mod agent;
+pub mod components;
 mod disturb;
 mod folder;
 mod journal;

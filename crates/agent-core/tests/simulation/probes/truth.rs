@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::settings::{CLEARS, IGNORE_FIRST, Settings, WINDOW};
+use super::settings::{CLEARS, IGNORE_FIRST, Settings, Source, WINDOW};
 
 pub struct Line {
     pub kind: char,
@@ -20,6 +20,7 @@ pub struct Line {
 pub struct Truth {
     pub lines: Vec<Line>,
     pub acknowledged: u64,
+    pub acknowledged_at: Duration,
     /// An unread line has been destroyed in a file that the reader knew, and it has yet to say so.
     pub owes_a_loss: bool,
     /// When the lines that had been read last amounted to a failure.
@@ -45,10 +46,15 @@ impl Truth {
     ) -> bool {
         let line =
             self.lines.iter_mut().find(|line| line.text == text).expect("a line of the last boot was read");
+        // A new pattern need not judge what the journal had when a person looked at the node.
+        let is_excused = settings.source == Source::Journal
+            && line.read.is_some()
+            && !line.is_sure
+            && line.written <= self.acknowledged_at;
         let earlier = line.read.get_or_insert((position, time)).to_owned();
         assert_eq!(earlier.0, position, "{text} counts twice");
         assert!((line.written..=now).contains(&time), "{text} was not written at {time:?}");
-        let is_again = std::mem::replace(&mut line.is_sure, settings.matches(line.kind));
+        let is_again = std::mem::replace(&mut line.is_sure, settings.matches(line.kind) && !is_excused);
         is_again || earlier.1 != time
     }
 
