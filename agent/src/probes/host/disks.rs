@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use probe_config::matcher::btrfs_on;
+
 use super::root::Host;
 
 type Names = BTreeSet<String>;
@@ -32,6 +34,7 @@ impl Disks {
             return;
         }
         names.extend(self.nvme_paths(name));
+        names.extend(self.scsi_address(name));
         let below = match self.disk_of(name) {
             Some(disk) => vec![disk],
             None => self.needed_parts(name, names),
@@ -41,6 +44,7 @@ impl Disks {
 
     /// Likewise for the Btrfs that was mounted from `source`, which may have more devices.
     pub fn add_btrfs(&self, source: &str, names: &mut Names) {
+        names.insert(source.into());
         let all = self.sys.join("fs/btrfs");
         let has_source = |folder: &PathBuf| list(&folder.join("devices")).iter().any(|name| name == source);
         let Some(folder) = list(&all).iter().map(|uuid| all.join(uuid)).find(has_source) else {
@@ -55,9 +59,7 @@ impl Disks {
         let total = list(&folder.join("devinfo")).len().max(members.len());
         let spare = copies("data").min(copies("metadata")) - 1;
         indispensable(&members, total.saturating_sub(spare)).iter().for_each(|name| self.add(name, names));
-        // The file system's own messages name one device. A disk's errors name the disk, and never a partition.
-        names.extend(members.into_iter().map(|it| it.name).filter(|name| self.disk_of(name).is_some()));
-        names.insert(source.to_owned());
+        names.extend(members.iter().map(|it| btrfs_on(&it.name)));
     }
 
     /// The devices that are gone from under mounted file systems of this type.
@@ -160,6 +162,13 @@ impl Disks {
             "raid6" => indispensable(&members, total.saturating_sub(2)),
             _ => parts,
         }
+    }
+
+    /// Such as 2:0:0:1. It is all that the kernel says of a disk when it takes that offline.
+    fn scsi_address(&self, name: &str) -> Option<String> {
+        let device =
+            fs::read_link(self.folder(name).join("device")).ok().filter(|_| name.starts_with("sd"))?;
+        Some(device.file_name()?.to_str()?.into())
     }
 
     /// NVMe multipath logs the errors of nvme0n1 under the path that they came by, such as nvme0c1n1. The medium
