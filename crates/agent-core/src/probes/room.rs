@@ -38,7 +38,7 @@ pub fn shrink(key: &str, mut bookmark: Bookmark, share: usize) -> Option<Bookmar
     if LARGEST_ENTRY * (8 + entries) <= share {
         return Some(bookmark);
     }
-    let steps: [fn(&mut Bookmark); 5] = [
+    let steps: [fn(&mut Bookmark); 6] = [
         // The condition has the message, and a failure with no window stands without what was counted for it.
         |it| it.failure.iter_mut().for_each(|failure| failure.message.clear()),
         |it| it.counted.iter_mut().for_each(|counted| counted.line.clear()),

@@ -153,7 +153,7 @@ impl World {
 
     fn edit(&mut self, edit: impl FnOnce(&mut Settings)) {
         edit(&mut self.settings);
-        self.tell(Input::Probes(Observation::Files(Ok(vec![self.settings.probe()]))));
+        self.tell(Input::Probes(Observation::Files([self.settings.probe()].into_iter().collect())));
     }
 
     fn add_pattern(&mut self) {
