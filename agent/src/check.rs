@@ -1,16 +1,17 @@
 //! `check`: runs each probe once, with no cluster.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use agent_core::probes::{Outcome, ProbeReport, Problem, result_name, verdict};
+use agent_core::probes::{Outcome, ProbeReport, Problem, result_name, verdict, waiting_for};
 use comfy_table::Table;
 use daemon::Shutdown;
 use futures_util::{StreamExt, stream};
-use probe_config::for_node;
+use probe_config::{for_node, stages};
 use serde::Serialize;
 
 use crate::probes::{
@@ -31,6 +32,9 @@ pub struct Args {
     /// Give a saved log, such as the output of dmesg, to every log probe, and run no other
     #[arg(long, value_name = "FILE")]
     replay: Option<PathBuf>,
+    /// Also run the probes that have `once`, which are meant for a node with no workload
+    #[arg(long, conflicts_with = "replay")]
+    once: bool,
     /// How to print the results
     #[arg(short, long, env = "NODE_READINESS_OUTPUT", value_enum, default_value = "table")]
     output: Output,
@@ -107,14 +111,14 @@ pub async fn run(args: Args) -> ExitCode {
     let rows = match (args.source.load(), &args.replay) {
         (Err(error), _) => Err(error.to_string()),
         (Ok(probes), Some(saved)) => replay(&probes, saved),
-        (Ok(probes), None) => match unless_interrupted(probe_all(probes, args.source.shared())).await {
+        (Ok(probes), None) => match unless_interrupted(probe_all(&probes, args.once, args.source.shared())).await {
             Some(rows) => Ok(rows),
             None => return ExitCode::FAILURE,
         },
     };
     let Ok(rows) = rows.inspect_err(|error| eprintln!("error: {error}")) else { return BAD_INPUT.into() };
 
-    let passed = rows.iter().all(|row| row.is_event || ["pass", "skipped"].contains(&row.result));
+    let passed = rows.iter().all(|row| row.is_event || row.is_met());
     let report = match args.output {
         Output::Json => format!("{:#}", serde_json::json!({"passed": passed, "probes": rows})),
         Output::Table if rows.is_empty() => format!("no probes in {}", args.source.paths()),
@@ -124,22 +128,39 @@ pub async fn run(args: Args) -> ExitCode {
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-async fn probe_all(probes: Vec<Probe>, shared: Arc<Shared>) -> Vec<Row> {
-    let row = async |probe: Probe| {
-        if probe.needs_cluster() {
-            let problem = Problem::unknown("NoCluster", "needs the cluster, so only `run` can probe it");
-            return Row::of(&probe, &Err(problem), true);
-        }
-        let mut running = Standalone::of(probe.clone(), shared.clone());
-        loop {
-            if let ProbeReport::Ran { outcome, .. } = running.next_report().await {
-                return Row::of(&probe, &outcome, false);
-            }
-        }
+async fn probe_all(probes: &[Probe], with_tests: bool, shared: Arc<Shared>) -> Vec<Row> {
+    let mut rows = BTreeMap::new();
+    for stage in stages(probes) {
+        let run = async |place: usize| (place, probe_one(&probes[place], &rows, with_tests, &shared).await);
+        let done: Vec<_> = stream::iter(stage).map(run).buffer_unordered(AT_ONCE).collect().await;
+        rows.extend(done);
+    }
+    rows.into_values().collect()
+}
+
+/// Of its `after`, only the conditions among the `earlier` rows can be known here.
+async fn probe_one(probe: &Probe, earlier: &BTreeMap<usize, Row>, with_tests: bool, shared: &Arc<Shared>) -> Row {
+    let skipped = |reason, why| Row::of(probe, &Err(Problem::unknown(reason, why)), true);
+    if probe.needs_cluster() {
+        return skipped("NoCluster", "needs the cluster, so only `run` can probe it");
+    }
+    if probe.once && !with_tests {
+        return skipped(rules::SKIPPED, "has `once`, so it runs only with --once");
+    }
+    let is_unmet = |name: &&str| {
+        let mut rows = earlier.values().filter(|row| row.condition == *name && !row.is_event).peekable();
+        rows.peek().is_some() && !rows.any(Row::is_met)
     };
-    let runs = probes.into_iter().enumerate().map(async |(place, probe)| (place, row(probe).await));
-    let rows = stream::iter(runs).buffer_unordered(AT_ONCE).collect::<std::collections::BTreeMap<_, _>>();
-    rows.await.into_values().collect()
+    let unmet = Vec::from_iter(probe.after.iter().map(String::as_str).filter(is_unmet));
+    if !unmet.is_empty() {
+        return Row::of(probe, &Err(Problem::unknown(rules::WAITING, waiting_for(&unmet.join(", ")).message)), false);
+    }
+    let mut running = Standalone::of(probe.clone(), shared.clone());
+    loop {
+        if let ProbeReport::Ran { outcome, .. } = running.next_report().await {
+            return Row::of(probe, &outcome, false);
+        }
+    }
 }
 
 fn replay(probes: &[Probe], saved: &Path) -> Result<Vec<Row>, String> {
@@ -175,6 +196,10 @@ impl Row {
             has_node_selector: probe.node_selector.is_some(),
             is_event: probe.makes_events,
         }
+    }
+
+    fn is_met(&self) -> bool {
+        ["pass", "skipped"].contains(&self.result)
     }
 
     fn is_seen_event(&self) -> bool {

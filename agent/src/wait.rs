@@ -1,13 +1,15 @@
 //! `wait`: blocks until local probes pass, for a unit's `ExecStartPre=`.
 
+use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agent_core::probes::{ProbeReport, verdict};
 use futures_util::future::join_all;
-use probe_config::values::Span;
+use probe_config::{stages, values::Span};
 use rules::duration::Human;
+use tokio::time::{Instant, timeout_at};
 
 use crate::check::{BAD_INPUT, Source, unless_interrupted};
 use crate::probes::{Probe, Shared, Standalone};
@@ -39,14 +41,20 @@ pub async fn run(args: Args) -> ExitCode {
             return BAD_INPUT.into();
         }
     };
-    let shared = args.source.shared();
-    let waits = probes.into_iter().map(|probe| wait_for(probe, shared.clone(), args.timeout.0));
-    match unless_interrupted(join_all(waits)).await {
-        Some(passed) if !passed.contains(&false) => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
-    }
+    let (shared, start) = (args.source.shared(), Instant::now());
+    let in_order = async {
+        for stage in stages(&probes) {
+            let waits = stage.into_iter().map(|place| wait_for(&probes[place], shared.clone(), start, args.timeout.0));
+            if join_all(waits).await.contains(&false) {
+                return ExitCode::FAILURE;
+            }
+        }
+        ExitCode::SUCCESS
+    };
+    unless_interrupted(in_order).await.unwrap_or(ExitCode::FAILURE)
 }
 
+/// The probes that are asked for, and those that they wait for.
 fn choose(args: &Args) -> Result<Vec<Probe>, String> {
     let probes = args.source.load().map_err(|error| error.to_string())?;
     let writers =
@@ -59,6 +67,7 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
             "{condition} is a `{}` probe, which needs the cluster and a running kubelet; wait for a local probe",
             probe.kind()
         )),
+        Some(probe) if probe.once => Err(format!("{condition} has `once`, so only the agent runs it")),
         Some(probe) => Ok(probe.clone()),
         None => {
             let closest = probes
@@ -70,18 +79,26 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
             Err(format!("no probe in {} writes {condition}{hint}", args.source.paths()))
         }
     };
-    args.conditions.iter().map(find).collect()
+    let (mut chosen, mut wanted) = (Vec::<Probe>::new(), VecDeque::from(args.conditions.clone()));
+    while let Some(condition) = wanted.pop_front() {
+        if chosen.iter().all(|probe| probe.name != condition) {
+            let probe = find(&condition)?;
+            wanted.extend(probe.after.clone());
+            chosen.push(probe);
+        }
+    }
+    Ok(chosen)
 }
 
 /// Whether the probe passed in time. Says what it is waiting for whenever the reason changes.
-async fn wait_for(probe: Probe, shared: Arc<Shared>, timeout: Duration) -> bool {
+async fn wait_for(probe: &Probe, shared: Arc<Shared>, start: Instant, timeout: Duration) -> bool {
     let (condition, mut running) = (&probe.name, Standalone::of(probe.clone(), shared));
     let (mut reason, mut message) = (String::new(), String::from("its first run has not ended"));
     let probing = async {
         loop {
             match running.next_report().await {
                 ProbeReport::Ran { outcome, .. } => {
-                    let verdict = verdict(&probe, &outcome);
+                    let verdict = verdict(probe, &outcome);
                     if outcome.is_err() && verdict.reason != reason {
                         eprintln!("waiting for {condition}: {}", verdict.message);
                     }
@@ -92,7 +109,7 @@ async fn wait_for(probe: Probe, shared: Arc<Shared>, timeout: Duration) -> bool 
             }
         }
     };
-    let passed = tokio::time::timeout(timeout, probing).await.is_ok();
+    let passed = timeout_at(start + timeout, probing).await.is_ok();
     match passed {
         true => eprintln!("{condition} passes: {message}"),
         false => eprintln!("error: {condition} did not pass within {}: {message}", Human(timeout)),

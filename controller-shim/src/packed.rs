@@ -72,7 +72,9 @@ impl PackedNode {
         let unschedulable = node.is_cordoned();
         let mut node =
             NodeView { unschedulable, allocatable: Default::default(), kubelet_boot_id: None, ..node };
-        node.annotations.agent.iter_mut().for_each(|record| record.written.clear());
+        for record in node.annotations.agent.iter_mut() {
+            (record.written, record.bookmarks, record.tests) = Default::default();
+        }
         let mut word = |text: &str| dictionary.word(text);
         let probed = node.annotations.agent.as_mut().map(|record| take(&mut record.conditions));
 

@@ -153,6 +153,7 @@ impl Evaluation {
             failed: count(self.faults.values().sum()),
             served: Some(count(self.tally.served)),
             released_failing: Some(count(self.tally.released_failing())),
+            quarantined: tracked.rule.quarantine().map(|_| count(self.tally.quarantined)),
         };
         let entries = Vec::from_iter(take(&mut self.listed).into_values().flatten());
         let applied = entries.iter().filter(|(_, failure)| failure.is_none());

@@ -4,7 +4,8 @@ use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use api_client::{Failure, FailureKind, failure_of};
-use kube::{Api, Client, Config, Resource, api::ListParams};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{Api, Client, Config, Resource, api::{ListParams, PostParams}};
 use rules::{CountedRule, NodeView, Rule, SlimNode};
 use serde::de::DeserializeOwned;
 
@@ -81,6 +82,12 @@ impl Cluster {
 
     pub async fn node(&self, name: &str) -> Result<NodeView, Failure> {
         Ok(self.ask(self.api::<SlimNode>().get(name)).await?.into())
+    }
+
+    /// An order must work in an emergency, so one that cannot be signed goes ahead unsigned.
+    pub async fn whoami(&self) -> Option<String> {
+        let (api, review) = (self.api::<SelfSubjectReview>(), SelfSubjectReview::default());
+        self.ask(api.create(&PostParams::default(), &review)).await.ok()?.status?.user_info?.username
     }
 
     pub async fn rules(&self) -> Result<Vec<Rule>> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     AGENT_READY, Action, EnforcementMode, Freeze, HoldState, Intent, Judgement, NodeStatus, NodeView, Rule,
-    RuleOverride, annotations::Held, duration::between, forecast, node_status, overrides::Signed,
+    RuleOverride, annotations::Held, duration::between, forecast, node_status, overrides::Signed, test_record,
 };
 use serde::Serialize;
 
@@ -152,13 +152,15 @@ pub fn after_override(rule: &Rule) -> String {
     }
 }
 
-/// How many of the rule's holds have begun in the last hour, if that is enough to call it flapping.
-pub fn flaps(node: &NodeView, rule: &Rule, now: Timestamp) -> Option<usize> {
+/// How many holds by the rule have lasted into the last hour, and when the first began, if that is enough to call it
+/// flapping.
+pub fn flaps(node: &NodeView, rule: &Rule, now: Timestamp) -> Option<(u32, Timestamp)> {
     let ledger = &node.annotations.ledger;
-    let past = ledger.history.holds.iter().filter(|hold| hold.rule == rule.name).map(|hold| hold.since);
-    let starts = past.chain(ledger.held.get(&rule.uid).and_then(|held| held.since));
-    Some(starts.filter(|since| between(*since, now) <= Duration::from_secs(3600)).count())
-        .filter(|holds| *holds >= 3)
+    let past = ledger.history.holds.iter().filter(|hold| hold.rule == rule.name);
+    let past = past.filter(|hold| between(hold.until, now) <= Duration::from_secs(3600));
+    let current = ledger.held.get(&rule.uid).and_then(|held| Some((1, held.since?)));
+    let holds = past.map(|hold| (hold.times(), hold.since)).chain(current);
+    holds.reduce(|all, one| (all.0.saturating_add(one.0), all.1.min(one.1))).filter(|(holds, _)| *holds >= 3)
 }
 
 /// What has come of the rule's `escalate` on a node that it holds.
@@ -171,7 +173,9 @@ pub fn escalation(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Optio
         )));
     }
     let escalate = rule.escalate().filter(|_| status.judgement.intent == Intent::Hold)?;
-    let due = ledger.held.get(&rule.uid)?.escalates_from()?.checked_add(escalate.after).ok()?;
+    let tests = node.annotations.agent.as_ref().map(|record| &record.tests);
+    let from = ledger.held.get(&rule.uid)?.escalates_from().max(tests.and_then(test_record::last_end));
+    let due = from?.checked_add(escalate.after).ok()?;
     Some(match now < due {
         _ if node.is_probed(escalate.condition())
             && node
@@ -182,6 +186,7 @@ pub fn escalation(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Optio
             format!("cannot be escalated, because a probe writes {}", escalate.condition())
         }
         _ if node.is_cordoned() => "not escalated while the node is cordoned".into(),
+        _ if tests.is_some_and(test_record::is_any_running) => "not escalated while a test runs".into(),
         true => format!("to be escalated at {due}"),
         false => format!(
             "due for escalation since {due}; escalate.maxNodes ({}) may be used up",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use agent_core::{Core, Input};
 use daemon::{Shutdown, server::Query, until_shared_tick};
+use rules::Moment;
 use tokio::{signal::unix::Signal, sync::mpsc, time::sleep};
 use tracing::info;
 
@@ -64,15 +65,22 @@ impl Agent {
 
     fn act(&mut self) {
         let now = clock::now();
-        while let Some(command) = self.core.next_command(now) {
-            self.prober.execute(command);
-        }
+        self.execute_commands(now);
         self.link.send_requests(&mut self.core, now);
+        // A plan may start or end a test.
+        while self.execute_commands(now) {
+            self.link.send_requests(&mut self.core, now);
+        }
         self.reporter.take_reports(&mut self.core, self.link.client(), now);
         if self.systemd.is_present() {
             let is_decided = self.core.has_no_node() || self.core.has_decided();
             self.systemd.report(self.introspect().headline(), is_decided, now.uptime);
         }
+    }
+
+    /// Returns whether there were any.
+    fn execute_commands(&mut self, now: Moment) -> bool {
+        std::iter::from_fn(|| self.core.next_command(now)).map(|command| self.prober.execute(command)).count() > 0
     }
 
     fn introspect(&self) -> Introspection<'_> {

@@ -9,6 +9,7 @@ pub mod expected;
 mod files;
 pub mod kinds;
 pub mod matcher;
+mod order;
 mod parse;
 pub mod presets;
 mod probe;
@@ -22,6 +23,7 @@ pub mod values;
 
 pub use files::{Loaded, ProbeFiles, Text};
 pub use kinds::Check;
+pub use order::stages;
 pub use parse::{LoadError, schema};
 pub use probe::Probe;
-pub use set::{MAX_FILE_BYTES, ProbeSet, for_node};
+pub use set::{MAX_FILE_BYTES, MAX_TESTS, ProbeSet, for_node};

@@ -11,6 +11,8 @@ use serde::Deserialize;
 use crate::kinds::{self, Check};
 use crate::values::{Count, Interval, Reason, Span, scalar};
 
+const MAX_AFTER: usize = 32;
+
 #[derive(Clone, PartialEq)]
 pub struct Probe {
     /// The type of the Node condition that it writes, or the reason of its Events.
@@ -23,6 +25,10 @@ pub struct Probe {
     pub node_selector: Option<Selector>,
     pub check: Check,
     pub invert: bool,
+    /// The conditions that must be met before it starts.
+    pub after: Vec<String>,
+    /// It is a *test*: it runs once, on a node with no workload, and its verdict stands.
+    pub once: bool,
     pub interval: Duration,
     pub retry_interval: Duration,
     pub timeout: Duration,
@@ -88,11 +94,17 @@ macro_rules! entry {
             /// Write False for a pass and True for a failure, for a condition that names a problem.
             #[serde(default)]
             invert: bool,
+            /// Start only when these conditions are met: the agent's own by passing, any other by being True.
+            #[schemars(length(max = MAX_AFTER))]
+            after: Option<Vec<ConditionName>>,
+            /// Run once, on a held node that has no workload, and let the verdict stand. Anywhere else it is skipped.
+            #[serde(default)]
+            once: bool,
             /// The pause between runs while passing; 10s if omitted.
             interval: Option<Interval>,
             /// The pause between runs while not passing; 1s if omitted, or `interval` if that is shorter.
             retry_interval: Option<Interval>,
-            /// The longest that one run may take; 5s if omitted, and 2m for the first reading of a log.
+            /// The longest that one run may take; 5s if omitted, 2m for the first reading of a log, and 1h with `once`.
             timeout: Option<Span>,
             /// Passes in a row that it takes to pass; 1 if omitted.
             success_threshold: Option<Count>,
@@ -144,6 +156,21 @@ impl TryFrom<Entry> for Probe {
         if let Some(selector) = &entry.node_selector {
             selector.validate().map_err(|error| format!("`nodeSelector` of {condition}: {error}"))?;
         }
+        let after = Vec::from_iter(entry.after.into_iter().flatten().map(|it| it.0));
+        if after.len() > MAX_AFTER {
+            return Err(format!("`after` of {condition} has more than the limit of {MAX_AFTER} conditions"));
+        }
+        let repeats = entry.interval.or(entry.retry_interval).is_some()
+            || entry.success_threshold.or(entry.failure_threshold).is_some();
+        let has_past = check.counts_occurrences() || check.parts().iter().any(|part| part.tracked().is_some());
+        let refusal = [
+            (makes_events, "an event has no verdict to keep; give it a `condition`"),
+            (repeats, "one run has no interval or threshold; remove those"),
+            (has_past, "its check watches over time, which one run cannot; make that a probe of its own, and name it in `after`"),
+        ];
+        if let Some((_, why)) = refusal.into_iter().find(|(applies, _)| entry.once && *applies) {
+            return Err(format!("{condition} has `once`, but {why}"));
+        }
         let has = |kind| check.parts().iter().any(|part| part.name() == kind);
         // nvidia-smi takes seconds on a healthy machine, and more if it must first wake the GPUs.
         let [interval, retry_interval, timeout] =
@@ -152,6 +179,7 @@ impl TryFrom<Entry> for Probe {
         // Nothing waits for an event's probe to pass.
         let retry_interval = if makes_events { interval } else { interval.min(retry_interval) };
         let timeout = if has("log") { Duration::from_secs(120) } else { timeout };
+        let timeout = if entry.once { Duration::from_hours(1) } else { timeout };
         Ok(Self {
             name: condition,
             revision: 0,
@@ -161,6 +189,8 @@ impl TryFrom<Entry> for Probe {
             node_selector: entry.node_selector,
             check,
             invert: entry.invert,
+            after,
+            once: entry.once,
             interval,
             retry_interval: entry.retry_interval.map_or(retry_interval, |it| it.0),
             timeout: entry.timeout.map_or(timeout, |it| it.0),
@@ -173,24 +203,38 @@ impl TryFrom<Entry> for Probe {
 struct Condition(String);
 scalar!(Condition, {"type": "string", "pattern": "^[A-Za-z0-9._/-]{1,316}$", "examples": ["example.com/CNIReady"]});
 
-impl FromStr for Condition {
+/// Anyone's condition, as opposed to one that a probe may write.
+struct ConditionName(String);
+scalar!(ConditionName, {"type": "string", "pattern": "^[A-Za-z0-9._/-]{1,316}$"});
+
+impl FromStr for ConditionName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let allowed = |c: char| c.is_ascii_alphanumeric() || "._/-".contains(c);
         if !(1..=316).contains(&text.len()) || !text.chars().all(allowed) {
-            Err(format!(
+            return Err(format!(
                 "a condition is 1 to 316 letters, digits and `._/-`, such as example.com/CNIReady; this is `{text}`"
-            ))
-        } else if rules::is_kubernetes_condition(text) {
+            ));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ConditionName(text) = text.parse()?;
+        if rules::is_kubernetes_condition(&text) {
             Err(format!(
                 "`{text}` is Kubernetes' own condition; use a name of yours, such as example.com/{text}"
             ))
         } else if text == rules::AGENT_READY {
             Err(format!("`{text}` is the agent's own condition; use a name of yours"))
         } else {
-            Ok(Self(text.into()))
+            Ok(Self(text))
         }
     }
 }

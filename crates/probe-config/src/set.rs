@@ -4,12 +4,15 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use crate::order::circle;
 use crate::parse::{LoadError, Parsed, parse};
 use crate::presets::Preset;
 use crate::probe::Probe;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_PROBES: usize = 1000;
+/// The Node keeps the verdict and the history of each condition that has a probe with `once`.
+pub const MAX_TESTS: usize = 16;
 /// The agent's annotation names each condition twice, and all of a Node's annotations share 256 KiB.
 const MAX_NAME_BYTES: usize = 48 << 10;
 
@@ -71,6 +74,14 @@ impl ProbeSet {
             }
             if self.probes.len() == MAX_PROBES {
                 return refuse(format!("more than the limit of {MAX_PROBES} probes"));
+            }
+            if let Some(circle) = circle(&probe, &self.probes) {
+                let members = circle.join(" waits for ");
+                return refuse(format!("`after` makes a circle, so none of it could start: {members}"));
+            }
+            let tests = || self.probes.iter().chain([&probe]).filter(|it| it.once).map(|it| &it.name);
+            if probe.once && tests().collect::<HashSet<_>>().len() > MAX_TESTS {
+                return refuse(format!("more than the limit of {MAX_TESTS} conditions with `once`"));
             }
             let is_new = |name: &&str| self.probes.iter().all(|it| it.condition() != Some(name));
             self.name_bytes += probe.condition().filter(is_new).map_or(0, str::len);

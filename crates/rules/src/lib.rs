@@ -23,8 +23,8 @@ pub mod text;
 
 pub use api::{
     condition::{
-        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, Status, UPDATE_FAILING, Verdict,
-        Verdicts, WRITE_REFUSED, is_kubernetes_condition,
+        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, SKIPPED, Status, TEST_RUNNING, UPDATE_FAILING, Verdict,
+        Verdicts, WAITING, WRITE_REFUSED, is_kubernetes_condition,
     },
     max_held::MaxHeld,
     node_selector::NodeSelector,
@@ -38,10 +38,11 @@ pub use api::{
 pub use judging::{
     agent_state::{AgentState, Moment, Sighting, WriteBackoff},
     assess::{Assessment, Evidence, Finding, Satisfaction, is_from_last_boot},
-    escalation::{Escalation, HoldAge},
+    escalation::HoldAge,
     forecast::{Forecast, forecast, keepers},
     judge::{Freeze, Intent, Judgement, judge},
     node_status::{AgentHealth, HoldState, NodeStatus, Spared, Tally, node_status, unclaimed_taints},
+    sanction::Sanction,
     target::Target,
 };
 pub use stored::{
@@ -49,12 +50,13 @@ pub use stored::{
     annotations, bookmark, history,
     ledger::Wait,
     node::{NodeView, SlimNode},
-    overrides,
+    orders, overrides,
     service::{Service, keeps_pods_off},
-    slots,
+    slots, test_record,
 };
 pub use taints::{
     decision::{Action, Decision, Reason},
     draft::{Draft, TaintWrite, unknown_rules, voids_bootstrap},
+    recheck::request_recheck,
     release::set_overrides,
 };

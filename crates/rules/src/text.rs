@@ -12,9 +12,19 @@ pub fn printable(text: &str, max_bytes: usize) -> String {
     line
 }
 
+/// As [`printable`], but it keeps the end.
+pub fn printable_end(text: &str, max_bytes: usize) -> String {
+    let mut line = printable(text, usize::MAX);
+    if line.len() > max_bytes {
+        let cut = line.ceil_char_boundary(line.len() - max_bytes.saturating_sub(3));
+        line.replace_range(..cut, &"..."[..max_bytes.min(3)]);
+    }
+    line
+}
+
 #[cfg(test)]
 mod tests {
-    use super::printable;
+    use super::*;
 
     #[test]
     fn control_characters_become_single_spaces() {
@@ -25,5 +35,6 @@ mod tests {
     fn long_text_is_cut_between_characters() {
         assert_eq!(printable("ééééé", 8), "éé...");
         assert_eq!(printable("éééé", 8), "éééé");
+        assert_eq!(printable_end("éééé\nà", 8), "...é à");
     }
 }

@@ -97,6 +97,19 @@ groups:
             Rule {{ $labels.rule }} has escalated {{ $value }} node(s), which a repair tool may now replace.
             See `kubectl readiness status {{ $labels.rule }}`.
 
+      - alert: NodeReadinessNodeQuarantined
+        expr: |
+          max by (cluster, rule) (
+            node_readiness_rule_quarantined_nodes and ignoring (rule) node_readiness_shim_ready == 1
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A node keeps failing, and waits for a person.
+          description: >-
+            Rule {{ $labels.rule }} has quarantined {{ $value }} node(s).
+            See `kubectl readiness status {{ $labels.rule }}`.
+
       - alert: NodeReadinessUnclaimedTaint
         expr: |
           max by (cluster) (node_readiness_unclaimed_taint_nodes and node_readiness_shim_ready == 1) > 0

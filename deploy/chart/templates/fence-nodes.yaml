@@ -1,6 +1,6 @@
 {{- /* What an agent's write to a Node must satisfy. A match condition runs them too, so they use no variables. */ -}}
 {{- define "node-readiness.nodeChecks" -}}
-{{- $ours := "^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)" }}
+{{- $ours := "^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|recent-holds-|bootstrap-completed-)" }}
 # The server itself rewrites managedFields on every write.
 - expression: >-
     {{- include "node-readiness.sameBut" (list "metadata" "['annotations', 'managedFields', 'resourceVersion']") | nindent 4 }}
@@ -11,12 +11,12 @@
       oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
       key.matches('{{ $ours }}'))
   reason: Forbidden
-  message: an agent may set only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
+  message: an agent may set only the annotations readiness.k8s.io/agent, history, held-*, pending-*, recent-holds-* and bootstrap-completed-*
 - expression: >-
     oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
       key.matches('{{ $ours }}'))
   reason: Forbidden
-  message: an agent may remove only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
+  message: an agent may remove only the annotations readiness.k8s.io/agent, history, held-*, pending-*, recent-holds-* and bootstrap-completed-*
 - expression: >-
     {{- include "node-readiness.sameBut" (list "spec" "['taints']") | nindent 4 }}
   reason: Forbidden

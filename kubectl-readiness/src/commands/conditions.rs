@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
-use rules::{AgentHealth, HELD_TOO_LONG, NodeView, Status};
+use rules::{AgentHealth, HELD_TOO_LONG, NodeView, SKIPPED, Status};
 use serde::Serialize;
 
 use super::Answer;
@@ -60,6 +60,8 @@ struct Counts {
     fail: usize,
     unknown: usize,
     missing: usize,
+    /// Its test has not run there, and counts as met.
+    skipped: usize,
     /// Of those that fail or cannot tell, the commonest first.
     reasons: Vec<Reason>,
 }
@@ -120,6 +122,7 @@ impl Counts {
                 Some(_) if AgentHealth::of(node, now) != AgentHealth::Alive => {
                     (&mut counts.unknown, Some("AgentSilent"))
                 }
+                Some(shown) if shown.reason == SKIPPED && node.has_test(condition) => (&mut counts.skipped, None),
                 Some(_) if describe::passes(node, condition) => (&mut counts.pass, None),
                 Some(shown) if shown.status == Status::Unknown => (&mut counts.unknown, Some(&*shown.reason)),
                 Some(shown) => (&mut counts.fail, Some(&*shown.reason)),
@@ -140,14 +143,18 @@ impl Report for Fleet {
             return page.line("No agent on these nodes probes a condition.");
         }
         let shown = if page.wide { usize::MAX } else { COMMONEST };
+        let has_skips = self.conditions.iter().any(|view| view.total.skipped > 0);
         let row = |condition: &str, RevisionView { revision, counts }: &RevisionView| {
             let reasons = counts.reasons.iter().take(shown).map(|it| format!("{} ({})", it.reason, it.nodes));
             let numbers = [counts.pass, counts.fail, counts.unknown, counts.missing].map(|it| it.to_string());
             let names = [condition.to_owned(), or_dash(revision.as_ref())];
-            [&names[..], &numbers, &[Vec::from_iter(reasons).join(", ")]].concat()
+            let skipped = Vec::from_iter(has_skips.then(|| counts.skipped.to_string()));
+            [&names[..], &numbers, &skipped, &[Vec::from_iter(reasons).join(", ")]].concat()
         };
         let rows =
             self.conditions.iter().flat_map(|view| view.revisions.iter().map(|it| row(&view.condition, it)));
-        page.table("", &["CONDITION", "REVISION", "PASS", "FAIL", "UNKNOWN", "MISSING", "REASONS"], rows);
+        let mut header = vec!["CONDITION", "REVISION", "PASS", "FAIL", "UNKNOWN", "MISSING"];
+        header.extend(has_skips.then_some("SKIPPED").into_iter().chain(["REASONS"]));
+        page.table("", &header, rows);
     }
 }

@@ -7,11 +7,13 @@ mod conditions;
 mod doctor;
 mod enroll;
 mod explain;
+mod history;
 mod import;
 mod inventory;
 mod lint;
 mod preset;
 mod preview;
+mod recheck;
 mod release;
 mod startup_taints;
 mod status;
@@ -54,10 +56,12 @@ enum Command {
     Status(status::Status),
     Explain(explain::Explain),
     Conditions(conditions::Conditions),
+    History(history::History),
     Preview(preview::Preview),
     Lint(lint::Lint),
     Release(release::Release),
     Acknowledge(acknowledge::Acknowledge),
+    Recheck(recheck::Recheck),
     Inventory(inventory::Inventory),
     Wait(wait::Wait),
     StartupTaints(startup_taints::StartupTaints),
@@ -77,6 +81,8 @@ impl Cli {
             Command::Status(command) => command.run(&connection.open()?).await,
             Command::Explain(command) => command.run(&connection.open()?).await,
             Command::Conditions(command) => command.run(&connection.open()?).await,
+            Command::History(command) => command.run(&connection.open()?).await,
+            Command::Recheck(command) => command.run(&connection.open()?).await,
             Command::Preview(command) => command.run(&connection.open()?).await,
             Command::Lint(command) => command.run(),
             Command::Release(command) => command.run(&connection.open()?).await,

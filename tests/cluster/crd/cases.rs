@@ -30,6 +30,7 @@ pub fn all() -> Vec<Case> {
         fields.as_object_mut().unwrap().entry("after").or_insert("30m".into());
         json!({"escalate": fields})
     };
+    let quarantine = |most: Value, holds: u32, within: &str| json!({"maxHeld": most, "quarantine": {"holds": holds, "within": within}});
     let defaulted = json!([{"type": "A", "requiredStatus": "True", "defaultStatus": "False"}]);
 
     let valid = [
@@ -58,6 +59,8 @@ pub fn all() -> Vec<Case> {
         json!({"maxHeld": "100%"}),
         successor("old.v1", "bootstrap-only"),
         escalate(json!({})),
+        quarantine(2.into(), 3, "24h"),
+        quarantine("99%".into(), 100, "1s"),
         escalate(json!({"condition": "KernelReady", "status": "False", "maxNodes": 3, "per": "1h"})),
     ];
     let refused = [
@@ -143,6 +146,13 @@ pub fn all() -> Vec<Case> {
         (escalate(json!({"condition": "readiness.k8s.io/AgentReady"})), "neither Kubernetes' own"),
         (escalate(json!({"condition": "has space"})), "use letters"),
         (escalate(json!({"condition": "A"})), "could never release"),
+        (quarantine(Value::Null, 3, "24h"), "quarantine needs a maxHeld"),
+        (quarantine("100%".into(), 3, "24h"), "quarantine needs a maxHeld"),
+        (quarantine(2.into(), 0, "24h"), "greater than or equal to 1"),
+        (quarantine(2.into(), 101, "24h"), "less than or equal to 100"),
+        (quarantine(2.into(), 3, "0s"), "at least 1s"),
+        (quarantine(2.into(), 3, "1d"), "at least 1s"),
+        (json!({"maxHeld": 2, "quarantine": {"holds": 3}}), "within: Required"),
         (max_age("4999ms"), "at least 5s"),
         (max_age("60"), "at least 5s"),
     ];

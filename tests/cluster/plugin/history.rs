@@ -94,8 +94,9 @@ async fn the_wait_of_a_new_node_is_put_down_to_the_condition_that_came_last() {
         startup,
         json!([{"condition": "example.com/Slow", "nodes": 1, "medianSeconds": seconds, "longestSeconds": seconds}])
     );
+    assert!(!cluster.plugin(["status", &id]).await.ok().contains("From registration"));
     assert_says(
-        &cluster.plugin(["status", &id]).await.ok(),
+        &cluster.plugin(["status", &id, "--startup"]).await.ok(),
         &["From registration to release", &format!("{id} example.com/Slow 1")],
     );
 }

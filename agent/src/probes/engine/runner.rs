@@ -14,6 +14,7 @@ use super::cluster_outcome::ClusterOutcome;
 use crate::probes::host::cluster::Cluster;
 use crate::probes::host::context::{Context, Shared};
 use crate::probes::host::timeouts;
+use crate::probes::host::transcript::Transcript;
 use crate::probes::kinds::{Kind, kind_of, restarts};
 
 pub struct Runner {
@@ -29,8 +30,12 @@ pub struct Runner {
 impl Runner {
     pub fn new(id: ProbeId, probe: Arc<Probe>, shared: &Arc<Shared>) -> Self {
         let wake = Arc::<Notify>::default();
-        let contexts =
-            probe.check.parts().iter().map(|_| Context::new(shared.clone(), wake.clone())).collect();
+        let context = |part: &Check| {
+            let is_shown = probe.once && matches!(part, Check::Exec(exec) if exec.secret_env.is_empty());
+            let transcript = is_shown.then(|| Transcript::new(&probe.name).into());
+            Context { is_test: probe.once, transcript, ..Context::new(shared.clone(), wake.clone()) }
+        };
+        let contexts = probe.check.parts().into_iter().map(context).collect();
         Self { id, probe, wake, contexts, from_cluster: None }
     }
 
@@ -88,9 +93,13 @@ impl Runner {
 /// `None` for a log, which is followed all the time.
 async fn run(check: &Check, limit: Duration, cx: &mut Context) -> Option<Answer> {
     let answer = match kind_of(check) {
-        Kind::Local(kind) => Answer::Outcome(
-            timeout(limit, kind.run(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit)))),
-        ),
+        Kind::Local(kind) => {
+            let outcome = timeout(limit, kind.run(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit))));
+            Answer::Outcome(match &mut cx.transcript {
+                Some(transcript) => transcript.close(outcome),
+                None => outcome,
+            })
+        }
         Kind::Sampled(kind) => {
             let sample =
                 timeout(limit, kind.sample(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit))));

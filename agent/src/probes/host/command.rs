@@ -13,6 +13,7 @@ use crate::probes::outcome::{Problem, cause};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CHUNK_BYTES: usize = 4096;
+const LARGEST_PIPE: usize = 1 << 20;
 
 pub struct Finished {
     /// As a shell has it.
@@ -23,7 +24,7 @@ pub struct Finished {
     pub stderr: String,
 }
 
-/// Keeps up to `limit` bytes of each output. Dropping the future kills the program and all that it has started.
+/// Keeps up to `limit` bytes of each output, or gives both to the context's transcript. Dropping the future kills the program and all that it has started.
 pub async fn run(
     words: &[String],
     env: &BTreeMap<String, String>,
@@ -43,7 +44,11 @@ pub async fn run(
     let status = loop {
         tokio::select! {
             status = child.exit.status() => break status.ok_or_else(|| cannot_start("the agent is stopping"))?,
-            () = stdout.read_on(limit), if stdout.is_open => {}
+            () = stdout.read_on(limit), if stdout.is_open => {
+                if let Some(transcript) = &mut cx.transcript {
+                    transcript.take(&std::mem::take(&mut stdout.kept)).await;
+                }
+            }
             () = stderr.read_on(limit), if stderr.is_open => {}
         }
     };
@@ -54,7 +59,12 @@ pub async fn run(
         signal @ 1..=64 => format!("{program} exited with {code}, which stands for signal {signal}"),
         _ => format!("{program} exited with {code}"),
     };
-    Ok(Finished { code, ending, stdout: stdout.into_text(limit), stderr: stderr.into_text(limit) })
+    if let Some(transcript) = &mut cx.transcript {
+        transcript.take(&stdout.into_bytes(LARGEST_PIPE)).await;
+        return Ok(Finished { code, ending, stdout: String::new(), stderr: String::new() });
+    }
+    let [stdout, stderr] = [stdout, stderr].map(|it| String::from_utf8_lossy(&it.into_bytes(limit)).trim().into());
+    Ok(Finished { code, ending, stdout, stderr })
 }
 
 fn spawn(
@@ -70,6 +80,8 @@ fn spawn(
         // Or `systemctl is-active` would notice the chroot, do nothing, and exit with 0.
         command.env("SYSTEMD_IGNORE_CHROOT", "1");
     }
+    // One pipe keeps the lines of a transcript in their order.
+    let stderr = if cx.transcript.is_some() { stdout.try_clone()? } else { stderr };
     command.envs(env).stdin(stdin).stdout(stdout).stderr(stderr);
     Ok((cx.shared.children.spawn(command, Some(lifeline))?, output, errors))
 }
@@ -98,11 +110,11 @@ impl Output {
     }
 
     /// The exit decides. A process that could not be killed may hold the pipe for ever, so take only what is in it.
-    fn into_text(mut self, limit: usize) -> String {
+    fn into_bytes(mut self, limit: usize) -> Vec<u8> {
         if let Ok(pipe) = self.pipe.into_nonblocking_fd() {
             let _would_block = io::PipeReader::from(pipe).take(limit as u64).read_to_end(&mut self.kept);
         }
         self.kept.truncate(limit);
-        String::from_utf8_lossy(&self.kept).trim().into()
+        self.kept
     }
 }

@@ -9,6 +9,7 @@ use super::children::{Children, Exit};
 use super::notifier::{Notifier, Subscription};
 use super::root::Host;
 use super::secrets::Secrets;
+use super::transcript::Transcript;
 use super::worker::Worker;
 use crate::probes::outcome::{Outcome, Problem};
 
@@ -38,11 +39,15 @@ pub struct Context {
     pub watches: Option<Subscription>,
     /// The command of the last run.
     pub last_child: Option<Exit>,
+    /// The probe has `once`.
+    pub is_test: bool,
+    /// Where a test's output goes, unless that may hold a secret.
+    pub transcript: Option<Box<Transcript>>,
 }
 
 impl Context {
     pub fn new(shared: Arc<Shared>, wake: Arc<Notify>) -> Self {
-        Self { shared, worker: Worker::default(), wake, watches: None, last_child: None }
+        Self { shared, worker: Worker::default(), wake, watches: None, last_child: None, is_test: false, transcript: None }
     }
 
     /// Runs a `check` that blocks.

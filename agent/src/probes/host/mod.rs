@@ -26,4 +26,5 @@ pub mod tasks;
 pub mod this_boot;
 pub mod timeouts;
 pub mod tls;
+pub mod transcript;
 pub mod worker;

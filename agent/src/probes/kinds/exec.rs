@@ -1,3 +1,4 @@
+use agent_core::probes::CUT_SHORT;
 use futures_util::future::BoxFuture;
 use probe_config::kinds::exec::Exec;
 use rules::duration::Human;
@@ -9,6 +10,8 @@ use crate::probes::host::launcher;
 use crate::probes::outcome::{Outcome, Problem};
 
 const MAX_OUTPUT_BYTES: usize = 4096;
+/// SIGHUP, SIGINT, SIGKILL and SIGTERM come from outside. Any other signal is a crash, which says something.
+const ENDED_FROM_OUTSIDE: [i32; 4] = [1, 2, 9, 15];
 
 impl Local for Exec {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Outcome> {
@@ -35,6 +38,7 @@ async fn run(exec: &Exec, cx: &mut Context) -> Outcome {
     match code {
         0 => Ok(message.into()),
         1 => Err(Problem::fail("CommandFailed", message)),
+        _ if cx.is_test && ENDED_FROM_OUTSIDE.contains(&(code - launcher::SIGNALLED)) => Err(Problem::unknown(CUT_SHORT, message)),
         launcher::CANNOT_START => Err(Problem::unknown("CannotStart", message)),
         _ if output.is_empty() => Err(Problem::unknown("UnexpectedExit", ending)),
         _ => Err(Problem::unknown("UnexpectedExit", format!("{ending}: {output}"))),

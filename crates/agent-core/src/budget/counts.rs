@@ -30,6 +30,11 @@ struct Count {
     next_at: Duration,
 }
 
+/// The sets of slots whose size goes by the count.
+fn ids(rule: &Rule) -> [&str; 2] {
+    [&rule.uid, rule.quarantine_slots()]
+}
+
 impl Counts {
     /// The reads to start now. A rule that awaits one is taken off the plan's wanted slots.
     pub fn ask(
@@ -39,7 +44,7 @@ impl Counts {
         retries: &mut Retries,
         now: Duration,
     ) -> Vec<RuleQuery> {
-        let goes_by_count = |rule: &&Rule| rule.has_percentage() && plan.awaits_slot(&rule.uid);
+        let goes_by_count = |rule: &&Rule| rule.has_percentage() && ids(rule).iter().any(|id| plan.awaits_slot(id));
         let awaiting: Vec<&Rule> = rules.rules().iter().filter(goes_by_count).collect();
         let names = BTreeSet::from_iter(awaiting.iter().map(|rule| rule.name.as_str()));
         let is_awaiting = |name: &str| names.contains(name);
@@ -48,10 +53,10 @@ impl Counts {
 
         let mut queries = Vec::new();
         let mut wanted = BTreeSet::from_iter(plan.slots_wanted.iter().map(|(uid, _)| *uid));
-        for Rule { name, uid, .. } in awaiting {
+        for rule @ Rule { name, .. } in awaiting {
             let Some(revision) = rules.revision(name) else { continue };
             let count = self.0.entry(name.clone()).or_default();
-            let is_trying = wanted.contains(uid.as_str());
+            let is_trying = ids(rule).iter().any(|id| wanted.contains(id));
             count.is_for_this_try &= is_trying;
             let is_wanted = if is_trying { !count.is_for_this_try } else { count.next_at <= now };
             let is_outdated = count.revision.as_deref() != Some(revision) && !count.is_in_flight;
@@ -60,7 +65,7 @@ impl Counts {
                 queries.push(RuleQuery::Count { name: name.clone(), resource_version: revision.to_owned() });
             }
             if count.is_in_flight {
-                wanted.remove(uid.as_str());
+                wanted.retain(|id| !ids(rule).contains(id));
             }
         }
         plan.slots_wanted.retain(|(uid, _)| wanted.contains(uid));

@@ -1,4 +1,4 @@
-//! The slots of `maxHeld` and `escalate`: taking one before a hold or an escalation, and freeing it when it backs none.
+//! The slots of `maxHeld`, `escalate` and `quarantine`: taking one before it is used, and freeing it when it backs none.
 //! A hold that began without a slot, and has to count, gets an extra one afterwards.
 //!
 //! One request on the Leases is open at a time, beside whatever is done to the Node. Nothing that fails here

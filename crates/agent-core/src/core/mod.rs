@@ -100,7 +100,7 @@ impl Core {
         self.node.get().into_iter().for_each(|node| self.probes.observe(node, now.uptime));
     }
 
-    /// Call it until it returns `None`, after any input and at the deadline, with or without an API server.
+    /// Call it until it returns `None`, before and after [`Self::next_request`], with or without an API server.
     pub fn next_command(&mut self, now: Moment) -> Option<Command> {
         self.advance(now.uptime);
         let command = self.probes.next_command(now.uptime);

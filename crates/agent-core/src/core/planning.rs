@@ -6,13 +6,15 @@ use rules::{AGENT_READY, HELD_TOO_LONG, Moment, NodeView, Target, judge};
 
 use crate::{
     Change, Dependencies, Guard, NodeWrite, Plan, Report, Request, Role, RuleQuery, Work, own_condition,
-    plan, timers, writer::Sent,
+    plan, probes::Sight, timers, writer::Sent,
 };
 
 use super::Core;
 
 impl Core {
     pub(super) fn plan(&mut self, now: Moment) {
+        self.note_new_node();
+        self.review_probes(now);
         self.refresh_state(now);
         if now.uptime < self.rule_fetch_jitter.comes_at {
             self.schedule.wake_at = Some(self.rule_fetch_jitter.comes_at);
@@ -59,6 +61,28 @@ impl Core {
         self.schedule.wake_at = deadlines.filter(|at| *at > now.uptime).min();
     }
 
+    fn note_new_node(&mut self) {
+        let (state, uid) = (&mut self.state, self.node.get().map_or("", |node| &node.uid));
+        if self.schedule.node_uid != uid {
+            uid.clone_into(&mut self.schedule.node_uid);
+            state.has_served = false;
+            state.streaks.clear();
+            state.sightings.clear();
+            state.hold_ages.clear();
+            self.retries.forget(|work| matches!(work, Work::ReadNode | Work::Write(_)));
+        }
+    }
+
+    fn review_probes(&mut self, now: Moment) {
+        let node = self.node.get().filter(|node| self.rules.has_been_current() && self.probes.needs_review(node));
+        let (Some(node), rules) = (node, self.rules.rules()) else { return };
+        self.state.observe(node, rules, now);
+        let is_sure = self.rules.is_current() && self.node.is_certain();
+        let is_enforcing = self.role() == Role::Enforcing;
+        self.probes.review(&Sight { node, rules, agent: &self.state, is_sure, is_enforcing }, now);
+        self.hear_probes(now.uptime);
+    }
+
     /// Brings [`rules::AgentState`] up to date with everything else that the core knows.
     fn refresh_state(&mut self, now: Moment) {
         let (state, node) = (&mut self.state, self.node.get());
@@ -95,15 +119,6 @@ impl Core {
             self.retries.reports.extend(settling);
         }
 
-        let uid = node.map_or("", |node| &node.uid);
-        if self.schedule.node_uid != uid {
-            uid.clone_into(&mut self.schedule.node_uid);
-            state.has_served = false;
-            state.streaks.clear();
-            state.sightings.clear();
-            state.hold_ages.clear();
-            self.retries.forget(|work| matches!(work, Work::ReadNode | Work::Write(_)));
-        }
         if let Some(node) = node {
             state.observe(node, rules, now);
             // The watch may show the agent's own write before the reply does.

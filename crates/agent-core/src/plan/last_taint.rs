@@ -1,6 +1,6 @@
 //! A node keeps its last readiness taint while another rule cannot say yet whether it wants its own.
 
-use rules::{Effect, Evidence, Finding, Intent, Judgement, NodeView};
+use rules::{Evidence, Finding, Intent, Judgement, NodeView};
 
 /// Whether the rule may yet hold the node: it is about to, or one of its probes has never passed in this boot.
 pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {
@@ -9,7 +9,7 @@ pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {
         finding.evidence == Evidence::Awaited
             && shown.is_none_or(|shown| shown.status != finding.requirement.required_status)
     };
-    let would_close = judgement.rule.spec().is_some_and(|spec| spec.taint.effect != Effect::PreferNoSchedule);
+    let would_close = judgement.rule.spec().is_some_and(|spec| spec.taint.effect.keeps_pods_off());
     would_close
         && match judgement.intent {
             Intent::NeedsSlot => true,

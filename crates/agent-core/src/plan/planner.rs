@@ -6,8 +6,8 @@ use std::{
 };
 
 use rules::{
-    AGENT_READY, AgentState, Draft, Escalation, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule,
-    Service, TaintWrite, Target, Wait, judge, keeps_pods_off,
+    AGENT_READY, AgentState, Draft, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule,
+    Sanction, Service, TaintWrite, Target, Wait, judge, keeps_pods_off,
     slots::{self, Slot},
     unknown_rules, voids_bootstrap,
 };
@@ -44,9 +44,11 @@ pub struct Plan<'a> {
     /// By rule UID: the intent of each rule whose taint is not on the Node.
     untainted: BTreeMap<&'a str, Intent>,
     /// By the id of their slots.
-    escalations: BTreeMap<&'a str, Escalation>,
+    sanctions: BTreeMap<&'a str, Sanction>,
     /// The UIDs of the rules whose escalation is on record, whether or not they still exist.
     escalated: BTreeSet<&'a str>,
+    /// Likewise for quarantines.
+    quarantined: BTreeSet<&'a str>,
     /// A repair tool may still replace the node: an ended escalation's condition is still there, or it is being
     /// drained.
     may_be_replaced: bool,
@@ -60,19 +62,20 @@ impl Plan<'_> {
             let is_shown = |uid: &str| self.may_be_replaced || self.escalated.contains(uid);
             rules.contains(slot.rule_uid.as_str())
                 || slots::escalating_rule(&slot.rule_uid).is_some_and(is_shown)
+                || slots::quarantining_rule(&slot.rule_uid).is_some_and(|uid| self.quarantined.contains(uid))
         };
         users.is_none_or(|(node, rules)| slot.node_uid == *node && is_used(rules))
     }
 
     /// Whether a write is planned that rests on a slot with this id.
     pub fn is_about_to_use(&self, id: &str) -> bool {
-        self.untainted.get(id) == Some(&Intent::Hold) || self.escalations.get(id) == Some(&Escalation::Due)
+        self.untainted.get(id) == Some(&Intent::Hold) || self.sanctions.get(id) == Some(&Sanction::Due)
     }
 
     /// Whether a rule needs a slot with this id, or has been refused one.
     pub fn awaits_slot(&self, id: &str) -> bool {
         matches!(self.untainted.get(id), Some(Intent::NeedsSlot | Intent::Waiting(Wait::Budget)))
-            || matches!(self.escalations.get(id), Some(Escalation::NeedsSlot | Escalation::Refused))
+            || matches!(self.sanctions.get(id), Some(Sanction::NeedsSlot | Sanction::Refused))
     }
 }
 
@@ -104,7 +107,7 @@ pub fn plan<'a>(
         planner.keep_last_taint();
         planner.plan_slots();
         planner.plan_taints();
-        planner.plan_escalations();
+        planner.plan_sanctions();
     }
     planner.plan_conditions();
     planner.finish()
@@ -258,28 +261,33 @@ impl<'a> Planner<'a> {
         (self.plan.slot_users, self.plan.slots_wanted) = (Some((node.uid.as_str(), users)), wanted);
     }
 
-    fn plan_escalations(&mut self) {
+    fn plan_sanctions(&mut self) {
         let (node, is_recorded) = (self.node, self.is_recorded());
         let mut users = Vec::new();
         for (target, group) in &self.groups {
             for judgement in &group.judgements {
                 let rule = judgement.rule;
-                let (id, escalation) =
-                    (rule.escalation_slots(), Escalation::of(judgement, node, self.agent, self.now));
-                if matches!(escalation, Escalation::NeedsSlot | Escalation::Due) {
-                    users.push(id);
-                    self.plan.outstanding.insert(target.clone());
+                let escalation = Sanction::escalation(judgement, node, self.agent, self.now);
+                let both = [(rule.escalation_slots(), escalation), (rule.quarantine_slots(), judgement.quarantine)];
+                for (id, sanction) in both.into_iter().filter(|(_, sanction)| *sanction != Sanction::Off) {
+                    if sanction.is_under_way() {
+                        users.push(id);
+                        self.plan.outstanding.insert(target.clone());
+                    }
+                    if sanction == Sanction::NeedsSlot && is_recorded && !self.is_paused(target) {
+                        let limit = slots::limit(std::slice::from_ref(rule), id);
+                        self.plan.slots_wanted.extend(limit.map(|limit| (id, limit)));
+                    }
+                    self.plan.sanctions.insert(id, sanction);
                 }
-                if escalation == Escalation::NeedsSlot && is_recorded && !self.is_paused(target) {
-                    self.plan.slots_wanted.extend(rule.escalate().map(|it| (id, it.max_nodes())));
-                }
-                self.plan.escalations.insert(id, escalation);
             }
         }
         self.plan.slot_users.iter_mut().for_each(|(_, all)| all.extend(users.drain(..)));
         let ledger = &node.annotations.ledger;
         self.plan.escalated =
             ledger.held.keys().map(String::as_str).filter(|uid| ledger.stuck(uid).is_some()).collect();
+        let quarantined = ledger.recent.iter().filter(|(_, recent)| recent.quarantined.is_some());
+        self.plan.quarantined = quarantined.map(|(uid, _)| uid.as_str()).collect();
         let mut shown = node.conditions.iter().filter(|(_, shown)| shown.reason == HELD_TOO_LONG);
         self.plan.may_be_replaced =
             shown.any(|(name, _)| self.publication.is_owed(name)) || node.is_cordoned();
@@ -413,9 +421,9 @@ impl<'a> Planner<'a> {
         let judgements: Vec<Judgement> =
             self.groups.into_values().flat_map(|group| group.judgements).collect();
         let timers = judgements.iter().filter_map(|judgement| judgement.changes_in);
-        let escalations = self.plan.escalations.values();
+        let escalations = self.plan.sanctions.values();
         let escalations =
-            escalations.filter_map(|it| if let Escalation::In(left) = it { Some(*left) } else { None });
+            escalations.filter_map(|it| if let Sanction::In(left) = it { Some(*left) } else { None });
         Plan {
             wake_in: timers.chain(escalations).chain(self.publication.due_in).min(),
             untainted: judgements

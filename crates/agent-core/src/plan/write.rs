@@ -23,8 +23,8 @@ impl NodeWrite {
 
 /// Whether the two ledgers say different things of the rule that they file under `id`.
 pub fn records_differ(one: &Ledger, other: &Ledger, id: &str) -> bool {
-    let [one, other] = [one, other].map(|Ledger { held, pending, completed, history: _ }| {
-        (held.get(id), pending.get(id), completed.get(id))
+    let [one, other] = [one, other].map(|Ledger { held, pending, completed, recent, history: _ }| {
+        (held.get(id), pending.get(id), completed.get(id), recent.get(id))
     });
     one != other
 }

@@ -14,10 +14,13 @@ mod events;
 mod faults;
 mod log;
 mod messages;
+mod once;
+mod order;
 mod outcome;
 mod reader_health;
 mod record;
 mod restarts;
+mod review;
 pub(crate) mod room;
 mod running;
 mod samples;
@@ -37,12 +40,16 @@ use probe_config::Probe;
 use rules::{
     AgentState, Boot, NodeView, Verdict, Verdicts,
     bookmark::{Bookmark, Bookmarks},
+    test_record::TestRecords,
 };
 
-use self::running::Running;
+pub(crate) use self::review::Sight;
+use self::{once::Test, order::Waiting, running::Running};
 pub use self::{
     faults::Fault,
     messages::{Answer, Command, Notice, Observation, ProbeId, ProbeReport, Unit},
+    once::CUT_SHORT,
+    order::waiting_for,
     outcome::{MAX_MESSAGE_BYTES, Outcome, Problem, result_name, verdict},
     reader_health::BLIND_AFTER,
     samples::{Count, Device, DeviceState, Devices, Sample, Tracking},
@@ -63,6 +70,15 @@ pub struct Probes {
     /// As last seen. It is kept while the Node is deleted.
     node: Option<Arc<NodeView>>,
     running: BTreeMap<ProbeId, Running>,
+    /// By name.
+    waiting: BTreeMap<String, Waiting>,
+    /// Something that an `after` may name has changed.
+    is_order_outdated: bool,
+    met_by_others: Option<BTreeSet<String>>,
+    /// By condition.
+    tests: BTreeMap<String, Test>,
+    /// As of the last review.
+    test_records: Option<TestRecords>,
     last_id: u64,
     /// The bookmarks of probes that are in the files, but do not select the node just now.
     set_aside: Bookmarks,
@@ -90,7 +106,10 @@ impl Probes {
     pub fn handle(&mut self, observation: Observation, now: Duration) {
         match observation {
             Observation::Files(loaded) => self.take_files(loaded, now),
-            Observation::Ran(id, answers) => self.with(id, now, |it, out| it.finish_run(answers, out, now)),
+            Observation::Ran(id, mut answers) => {
+                self.is_set_changed |= self.tests.values_mut().any(|test| test.take_answers(id, &mut answers));
+                self.with(id, now, |it, out| it.finish_run(answers, out, now));
+            }
             Observation::Changed(id) => self.with(id, now, |it, _| it.run_early(now)),
             Observation::Read(id, reading) => self.with(id, now, |it, _| it.take_reading(reading, now)),
         }
@@ -98,8 +117,10 @@ impl Probes {
 
     /// Call it until it returns `None`, after any observation and at the deadline.
     pub fn next_command(&mut self, now: Duration) -> Option<Command> {
+        self.start_waiting(now);
         while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
             self.with(id, now, |running, out| running.act(out, now));
+            self.start_waiting(now);
         }
         self.out.commands.pop_front()
     }
@@ -119,7 +140,8 @@ impl Probes {
 
     /// An entry for each probe that applies to this node and has a condition. `None` until its first verdict.
     pub fn verdicts(&self) -> Verdicts {
-        self.conditions().map(|running| (running.name.clone(), running.verdict())).collect()
+        let idle = self.not_running().map(|(probe, verdict)| (probe.name.clone(), verdict.clone()));
+        self.conditions().map(|running| (running.name.clone(), running.verdict())).chain(idle).collect()
     }
 
     /// The agent did not run for the time that was `frozen`.
@@ -138,6 +160,8 @@ impl Probes {
                 Some((key.clone(), room::shrink(key, it.clone(), self.share)?))
             };
             state.bookmarks = self.set_aside.iter().filter_map(shrunk).collect();
+            state.tests.clone_from(&self.test_records);
+            state.due_tests = self.tests.iter().filter(|(_, it)| it.is_due).map(|(name, _)| name.clone()).collect();
             state.left_alone.clone_from(&self.left_alone);
             state.stale_verdicts.clone_from(&self.left_alone);
             self.touched.extend(self.running.keys());
@@ -172,13 +196,24 @@ impl Probes {
         self.running.values().filter(|running| !running.probe.makes_events)
     }
 
+    /// The tests and the waiting probes that have a condition on this node.
+    fn not_running(&self) -> impl Iterator<Item = (&Arc<Probe>, &Option<Verdict>)> {
+        let tests = self.tests.values().filter_map(|test| Some((test.probe.as_ref()?, &test.verdict)));
+        let waiting = self.waiting.values().map(|waiting| (&waiting.probe, &waiting.verdict));
+        waiting.filter(|(probe, _)| !probe.makes_events).chain(tests)
+    }
+
     /// Every change of a probe goes through here, which keeps its deadline. One that has stopped is left alone.
     fn with(&mut self, id: ProbeId, now: Duration, change: impl FnOnce(&mut Running, &mut Outbox)) {
         self.deadline_of.remove(&id).into_iter().for_each(|at| _ = self.deadlines.remove(&(at, id)));
         let Some(running) = self.running.get_mut(&id) else { return };
         self.node.iter().for_each(|node| running.record.observe(node));
+        let passed = running.thresholds.settled.as_ref().map(Result::is_ok);
         change(running, &mut self.out);
         running.review(&mut self.out, now);
+        if running.thresholds.settled.as_ref().map(Result::is_ok) != passed {
+            self.is_order_outdated = true;
+        }
         if let Some(bookmark) = running.record.log().and_then(|log| log.renumbered(now)) {
             return self.restart(id, bookmark, now);
         }

@@ -15,6 +15,7 @@ use rules::{
 
 use super::{
     Command, ProbeId, ProbeReport, Probes,
+    order::Waiting,
     record::{Inheritance, Record, sources},
     running::Running,
     samples::after_reboot,
@@ -107,8 +108,13 @@ impl Probes {
     fn select(&mut self, now: Duration) {
         let (Some(files), node) = (self.files.clone(), self.node.clone()) else { return };
         let mut before = BTreeMap::from_iter(self.running.values().map(|it| (it.name.clone(), it.id)));
-        let mut events = BTreeMap::<&str, u32>::new();
-        for probe in for_node(&files, node.as_ref().map(|node| &node.labels)) {
+        let (mut events, mut waited) = (BTreeMap::<&str, u32>::new(), std::mem::take(&mut self.waiting));
+        let (tests, others): (Vec<_>, Vec<_>) =
+            for_node(&files, node.as_ref().map(|node| &node.labels)).partition(|probe| probe.once);
+        for (name, test) in self.tests.iter_mut().filter(|(name, _)| tests.iter().all(|it| it.name != **name)) {
+            self.out.reports.extend(test.probe.take().map(|_| ProbeReport::Removed { name: name.clone() }));
+        }
+        for probe in others {
             // Several probes may make Events with one reason. No condition has a colon.
             let name = match probe
                 .makes_events
@@ -119,7 +125,10 @@ impl Probes {
                 Some(number) => format!("event:{}:{number}", probe.name),
             };
             let running = before.remove(&name).and_then(|id| self.running.get(&id));
-            if running.is_none_or(|running| running.probe != *probe) {
+            if running.is_none() && !probe.after.is_empty() {
+                let verdict = waited.remove(&name).and_then(|waiting| waiting.verdict);
+                self.waiting.insert(name, Waiting { probe: probe.clone(), verdict });
+            } else if running.is_none_or(|running| running.probe != *probe) {
                 let predecessor = running.map(|running| running.id).and_then(|id| self.put_aside(id, now));
                 self.start(name, probe.clone(), predecessor, now);
             }
@@ -128,7 +137,16 @@ impl Probes {
             self.put_aside(id, now);
             self.out.reports.push_back(ProbeReport::Removed { name });
         }
-        self.running.values().for_each(|running| _ = self.left_alone.remove(&running.name));
+        for probe in tests {
+            if self.tests.entry(probe.name.clone()).or_default().probe.replace(probe.clone()).is_none() {
+                self.out.reports.push_back(ProbeReport::Started { name: probe.name.clone() });
+            }
+        }
+        self.is_set_changed |= !(waited.is_empty() && self.waiting.is_empty() && self.tests.is_empty());
+        self.is_order_outdated = true;
+        self.start_waiting(now);
+        let probed = self.verdicts();
+        self.left_alone.retain(|name| !probed.contains_key(name));
         if !self.set_aside.is_empty() && !self.lacks_probes {
             let keys =
                 files.iter().flat_map(|probe| sources(probe).into_iter().map(|it| aside(&probe.name, it)));
@@ -143,7 +161,7 @@ impl Probes {
         self.start(old.name.clone(), old.probe.clone(), Some(old), now);
     }
 
-    fn start(&mut self, name: String, probe: Arc<Probe>, predecessor: Option<Running>, now: Duration) {
+    pub(super) fn start(&mut self, name: String, probe: Arc<Probe>, predecessor: Option<Running>, now: Duration) {
         let (sources, node) = (sources(&probe), self.node.clone());
         let acknowledged =
             node.as_ref().and_then(|node| acknowledgement(node, &self.boot.id, &name, &sources));
@@ -195,7 +213,7 @@ impl Probes {
         Some(old)
     }
 
-    fn was_probed_in_this_boot(&self, condition: &str) -> bool {
+    pub(super) fn was_probed_in_this_boot(&self, condition: &str) -> bool {
         let record = self.node.as_ref().and_then(|node| node.annotations.agent.as_ref());
         record.is_some_and(|record| record.boot_id == self.boot.id && record.conditions.contains(condition))
     }

@@ -52,6 +52,7 @@ pub fn rule(rng: &mut Rng, name: &str) -> Rule {
     };
     let conditions = names.into_iter().map(requirement).collect();
     let spec = Spec {
+        quarantine: None,
         node_selector: NodeSelector {
             predecessor: None,
             labels: Selector {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agent_core::plan;
-use rules::{Boot, Escalation, NodeView, Service, SlimNode, Status, judge};
+use rules::{Boot, NodeView, Sanction, Service, SlimNode, Status, judge};
 use serde_json::{Value, json};
 
 use crate::{bench::Bench, fixtures::*};
@@ -18,9 +18,9 @@ impl Bench {
         self.is_held_at(second);
     }
 
-    fn escalation(&self, second: u64) -> Escalation {
+    fn escalation(&self, second: u64) -> Sanction {
         let judgement = judge(&self.rules[0], &self.node, Some(&self.agent), at(second));
-        Escalation::of(&judgement, &self.node, &self.agent, at(second))
+        Sanction::escalation(&judgement, &self.node, &self.agent, at(second))
     }
 }
 
@@ -85,11 +85,11 @@ fn the_time_to_an_escalation_starts_again_at_an_uncordon_even_one_that_the_agent
     let mut bench = Bench::new(json!({"escalate": {"after": "100s"}}));
     bench.report(Status::False, 10);
     bench.cordon(true, 50);
-    assert_eq!(bench.escalation(500), Escalation::Off);
+    assert_eq!(bench.escalation(500), Sanction::Off);
     bench.node.unschedulable = false;
     bench.restart(600);
     bench.restart(650);
-    assert_eq!(bench.escalation(650), Escalation::In(Duration::from_secs(51)));
+    assert_eq!(bench.escalation(650), Sanction::In(Duration::from_secs(51)));
 }
 
 #[test]

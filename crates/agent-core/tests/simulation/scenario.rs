@@ -219,6 +219,7 @@ pub fn rule(rng: &mut Rng, name: &str, adversary: Adversary, theme: Theme) -> Ru
         recheck_on_reboot: one_in(rng, 3),
         max_held: max_held(rng),
         escalate: None,
+        quarantine: None,
     };
     if spec.enforcement_mode == EnforcementMode::BootstrapOnly && (theme == Theme::Successors || rng.bool()) {
         // Mostly r2 replaces r1, and r1 replaces r0.

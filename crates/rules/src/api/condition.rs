@@ -22,6 +22,15 @@ pub const UPDATE_FAILING: &str = "UpdateFailing";
 /// The reason of a condition whose probe passes.
 pub const PROBE_PASSED: &str = "ProbePassed";
 
+/// The reason of a condition whose probe has not started, because something else must come first.
+pub const WAITING: &str = "Waiting";
+
+/// The reason of a condition while its test runs.
+pub const TEST_RUNNING: &str = "TestRunning";
+
+/// The reason of a condition that counts as met, because its test is not to run on this node.
+pub const SKIPPED: &str = "Skipped";
+
 /// The reason of the condition that an escalation sets.
 pub const HELD_TOO_LONG: &str = "HeldTooLong";
 

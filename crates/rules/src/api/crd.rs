@@ -116,7 +116,7 @@ fn on_options() -> Vec<Value> {
         )
     };
     let lasts = |field: &str| {
-        escalate(field, &format!("duration(self.escalate.{field}) >= duration('1s')"), SHORT_ESCALATION)
+        escalate(field, &format!("duration(self.escalate.{field}) >= duration('1s')"), SHORT_DURATION)
     };
     let predecessor = |rule: &str, message: &str| {
         check(
@@ -152,6 +152,16 @@ fn on_options() -> Vec<Value> {
                 "!has(self.escalate) || self.conditions.all(c, c.type != self.escalate.?condition.orValue('{STUCK}'))"
             ),
             CIRCULAR_ESCALATION,
+        ),
+        check(
+            ".quarantine",
+            "!has(self.quarantine) || has(self.maxHeld) && (type(self.maxHeld) == int || self.maxHeld != '100%')",
+            UNBOUNDED_QUARANTINE,
+        ),
+        check(
+            ".quarantine.within",
+            "!has(self.quarantine) || duration(self.quarantine.within) >= duration('1s')",
+            SHORT_DURATION,
         ),
     ]
 }

@@ -5,6 +5,7 @@ mod crd;
 pub(crate) mod escalate;
 pub(crate) mod max_held;
 pub(crate) mod node_selector;
+pub(crate) mod quarantine;
 pub(crate) mod rule;
 pub(crate) mod rule_override;
 pub(crate) mod selector;
@@ -14,6 +15,7 @@ mod validate;
 
 pub use crd::crd;
 pub use escalate::{Escalate, STUCK};
+pub use quarantine::Quarantine;
 pub use selector::{Expression, Operator};
 pub use validate::Problem;
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     escalate::Escalate,
     max_held::MaxHeld,
+    quarantine::Quarantine,
     rule_override::{RuleOverride, StoredOverride},
     spec::{NodeReadinessRule, Spec},
 };
@@ -55,6 +56,7 @@ pub struct Rule {
     defect: Option<String>,
     served: Option<u32>,
     escalation_slots: String,
+    quarantine_slots: String,
 }
 
 impl Rule {
@@ -68,6 +70,7 @@ impl Rule {
     fn blank(name: String, uid: String) -> Self {
         Self {
             escalation_slots: of_escalations(&uid),
+            quarantine_slots: format!("{uid}{QUARANTINES}"),
             name,
             uid,
             generation: 1,
@@ -110,6 +113,15 @@ impl Rule {
         self.spec()?.escalate.as_ref()
     }
 
+    pub fn quarantine(&self) -> Option<Quarantine> {
+        self.spec()?.quarantine
+    }
+
+    /// The most nodes that it may quarantine at once: half of its budget, or one.
+    pub fn max_quarantined(&self) -> Option<u32> {
+        self.quarantine().and(self.max_held()).map(|most| (most / 2).max(1))
+    }
+
     /// The override on every node, unless it has ended.
     pub fn overridden(&self, now: Timestamp) -> Option<&RuleOverride> {
         self.stored_override.as_ref()?.as_ref().ok().filter(|order| now < order.until)
@@ -134,6 +146,11 @@ impl Rule {
     /// What stands in place of the rule's UID on the slots of its escalations.
     pub fn escalation_slots(&self) -> &str {
         &self.escalation_slots
+    }
+
+    /// The same for its quarantines.
+    pub fn quarantine_slots(&self) -> &str {
+        &self.quarantine_slots
     }
 
     /// How many of the rule's nodes have served, as last told.
@@ -173,6 +190,7 @@ impl From<CountedRule> for Rule {
 }
 
 const ESCALATIONS: &str = "-stuck";
+const QUARANTINES: &str = "-quarantine";
 
 /// The id under which the slots of a rule's escalations are named.
 pub fn of_escalations(rule_uid: &str) -> String {
@@ -182,4 +200,9 @@ pub fn of_escalations(rule_uid: &str) -> String {
 /// The reverse of [`of_escalations`].
 pub fn escalating_rule(slots: &str) -> Option<&str> {
     slots.strip_suffix(ESCALATIONS)
+}
+
+/// The UID of the rule, if this is its [`Rule::quarantine_slots`].
+pub fn quarantining_rule(slots: &str) -> Option<&str> {
+    slots.strip_suffix(QUARANTINES)
 }

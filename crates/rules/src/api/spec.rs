@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    condition::Status, escalate::Escalate, max_held::MaxHeld, node_selector::NodeSelector,
+    condition::Status, escalate::Escalate, max_held::MaxHeld, node_selector::NodeSelector, quarantine::Quarantine,
     selector::Selector, status::RuleStatus,
 };
 use crate::duration;
@@ -64,9 +64,16 @@ pub struct Spec {
     /// Sets a Node condition once a hold has lasted too long, for a person or a repair tool to act on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escalate: Option<Escalate>,
+    /// Keeps a node that is held again and again out of service, until a person acknowledges that. It needs maxHeld, and takes at most half of that, or one node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
 }
 
 impl Spec {
+    pub fn names(&self, condition: &str) -> bool {
+        self.conditions.iter().any(|wanted| wanted.condition == condition)
+    }
+
     /// The `maxHeld` that is in force; `None` if there is no limit.
     pub fn budget(&self) -> Option<MaxHeld> {
         let default = self.taint.evicts().then_some(MaxHeld::FOR_EVICTIONS);
@@ -148,6 +155,10 @@ pub enum Effect {
 }
 
 impl Effect {
+    pub fn keeps_pods_off(self) -> bool {
+        self != Self::PreferNoSchedule
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NoSchedule => "NoSchedule",

@@ -62,6 +62,9 @@ pub struct Summary {
     /// Released nodes that fail the conditions now: their bootstrap is complete, or the rule is overridden or suspended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released_failing: Option<i32>,
+    /// Nodes that stay held until a person acknowledges their quarantine. Present if the rule has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantined: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

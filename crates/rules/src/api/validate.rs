@@ -33,12 +33,14 @@ pub(super) const SHORT_MAX_AGE: &str = "maxAge must be a duration of at least 5s
 pub(super) const CONTINUOUS_SUCCESSOR: &str =
     "only a bootstrap-only rule can inherit bootstraps; remove the field";
 pub(super) const BAD_PREDECESSOR: &str = "use the name of the rule that this one replaces";
-pub(super) const SHORT_ESCALATION: &str = "use a duration of at least 1s, such as 30m";
+pub(super) const SHORT_DURATION: &str = "use a duration of at least 1s, such as 30m";
 pub(super) const LONE_STATUS: &str = "name the condition that gets this status, or remove it";
 pub(super) const BAD_ESCALATION: &str = "use letters, digits and ._/- for a condition that is neither \
     Kubernetes' own nor readiness.k8s.io/AgentReady";
 pub(super) const CIRCULAR_ESCALATION: &str = "the rule waits for the condition that it would set, so it \
     could never release the node; escalate with another condition";
+pub(super) const UNBOUNDED_QUARANTINE: &str = "quarantine needs a maxHeld other than 100%, or a dependency \
+    that flaps everywhere would quarantine every node";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -74,11 +76,11 @@ impl Spec {
         ]);
         if let Some(escalate) = &self.escalate {
             let is_short = |time| time < Duration::from_secs(1);
-            let is_circular = self.conditions.iter().any(|wanted| wanted.condition == escalate.condition());
+            let is_circular = self.names(escalate.condition());
             let bad_limit = escalate.max_nodes() == 0 || i32::try_from(escalate.max_nodes()).is_err();
             found.extend(problems([
-                (is_short(escalate.after), "spec.escalate.after", SHORT_ESCALATION),
-                (is_short(escalate.per()), "spec.escalate.per", SHORT_ESCALATION),
+                (is_short(escalate.after), "spec.escalate.after", SHORT_DURATION),
+                (is_short(escalate.per()), "spec.escalate.per", SHORT_DURATION),
                 (
                     escalate.status.is_some() && escalate.condition.is_none(),
                     "spec.escalate.status",
@@ -87,6 +89,13 @@ impl Spec {
                 (!is_free_condition(escalate.condition()), "spec.escalate.condition", BAD_ESCALATION),
                 (is_circular, "spec.escalate", CIRCULAR_ESCALATION),
                 (bad_limit, "spec.escalate.maxNodes", "use a number from 1 to 2147483647"),
+            ]));
+        }
+        if let Some(quarantine) = self.quarantine {
+            found.extend(problems([
+                (self.max_held.and(self.budget()).is_none(), "spec.quarantine", UNBOUNDED_QUARANTINE),
+                (!(1..=100).contains(&quarantine.holds), "spec.quarantine.holds", "use a number from 1 to 100"),
+                (quarantine.within < Duration::from_secs(1), "spec.quarantine.within", SHORT_DURATION),
             ]));
         }
         found

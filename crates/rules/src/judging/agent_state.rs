@@ -26,6 +26,7 @@ use crate::{
         node::NodeView,
         probe_record::ProbeRecord,
         slots::Slot,
+        test_record::TestRecords,
     },
 };
 
@@ -89,6 +90,10 @@ pub struct AgentState {
     pub probe_record: Option<ProbeRecord>,
     /// They go onto the Node with every write of conditions.
     pub bookmarks: Bookmarks,
+    /// Likewise, and at once. `None` leaves the Node's as they are.
+    pub tests: Option<TestRecords>,
+    /// The conditions whose test is to run, or is running.
+    pub due_tests: BTreeSet<String>,
     /// Conditions that another writer keeps overwriting, and when to write each again.
     pub contested: BTreeMap<String, Duration>,
     pub backoffs: BTreeMap<Target, WriteBackoff>,
@@ -120,6 +125,10 @@ pub struct AgentState {
     // The rest is kept by `observe`.
     /// Some revision of this Node has shown that it has served.
     pub has_served: bool,
+    /// As [`crate::annotations::AgentRecord::empty_since`], while that holds.
+    pub empty_since: Option<Timestamp>,
+    /// The `closed_since` of the holds that were on record when the node was last seen open. They hold no more.
+    pub reopened: BTreeSet<Timestamp>,
     /// By rule UID: how its conditions stand, and since when.
     pub streaks: BTreeMap<String, (Satisfaction, Duration)>,
     pub sightings: BTreeMap<String, Sighting>,
@@ -136,11 +145,18 @@ pub struct AgentState {
 }
 
 impl AgentState {
+    /// For a person's write. For all that they can tell, the node has not rebooted since its agent last wrote.
+    pub(crate) fn of_a_person(node: &NodeView) -> Self {
+        let id = node.annotations.agent.as_ref().map(|record| record.boot_id.clone()).unwrap_or_default();
+        Self { boot: Boot { id, ..Boot::default() }, ..Self::default() }
+    }
+
     /// Notes what has changed on the Node, and starts and ends the streaks that `holdAfter` and `releaseAfter`
     /// measure. Call it for each revision of the Node as it comes, so that a heartbeat's age is known without its
     /// writer's clock.
     pub fn observe(&mut self, node: &NodeView, rules: &[Rule], now: Moment) {
         self.has_served |= node.has_served();
+        self.note_emptiness(node);
         self.note_heartbeats(node, now);
         self.note_holds(node, now);
         self.note_escalations(node);

@@ -11,24 +11,13 @@ use super::{
     agent_state::{AgentState, CLOCK_TOLERANCE, Moment},
     assess::Finding,
     judge::{Intent, Judgement},
+    sanction::Sanction,
 };
 use crate::{
     api::condition::{HELD_TOO_LONG, Verdict, Verdicts},
     duration::between,
-    stored::{ledger::Wait, node::NodeView, slots::Slot},
+    stored::{ledger::Wait, node::NodeView, test_record},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Escalation {
-    Off,
-    In(Duration),
-    NeedsSlot,
-    /// Every slot is taken.
-    Refused,
-    /// It has its slot, and is yet to be recorded.
-    Due,
-    Recorded,
-}
 
 /// How old a hold was when the agent first saw it, and the uptime at which that was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +27,8 @@ pub struct HoldAge {
     at: Duration,
 }
 
-impl Escalation {
-    pub fn of(judgement: &Judgement, node: &NodeView, agent: &AgentState, now: Moment) -> Self {
+impl Sanction {
+    pub fn escalation(judgement: &Judgement, node: &NodeView, agent: &AgentState, now: Moment) -> Self {
         let (rule, ledger) = (judgement.rule, &node.annotations.ledger);
         let is_holding = judgement.tainted
             && (judgement.intent.wants_taint() || judgement.intent == Intent::Waiting(Wait::ReleaseAfter))
@@ -58,19 +47,9 @@ impl Escalation {
             && !judgement.assessment.deciding().any(is_stale);
         let Some(seen) = agent.hold_ages.get(&rule.uid).filter(|_| is_failing) else { return Self::Off };
         let age = seen.age + now.uptime.saturating_sub(seen.at);
-        let id = rule.escalation_slots();
-        let is_its = |slot: &Slot| slot.rule_uid == id && slot.node_uid == node.uid;
         let pause = agent.settling_until.max(agent.thawing_until).saturating_sub(now.uptime);
         let left = escalate.after.saturating_sub(age).max(pause);
-        if !left.is_zero() {
-            Self::In(left)
-        } else if agent.slots.iter().any(is_its) {
-            Self::Due
-        } else if agent.refused.contains(id) {
-            Self::Refused
-        } else {
-            Self::NeedsSlot
-        }
+        if left.is_zero() { Self::by_slot(rule.escalation_slots(), node, agent) } else { Self::In(left) }
     }
 }
 
@@ -110,7 +89,7 @@ impl AgentState {
     }
 
     /// A hold from this boot is as old as the Node says, so that a restart delays nothing, unless the clock has been set.
-    /// While the node is cordoned a hold has no age, and it starts again from the uncordon.
+    /// While the node is cordoned or a test runs, a hold has no age, and it starts again afterwards.
     pub(crate) fn note_holds(&mut self, node: &NodeView, now: Moment) {
         let clock_is_steady = node.annotations.agent.as_ref().is_some_and(|record| {
             let step = record.boot_time.duration_since(self.boot.time).unsigned_abs();
@@ -123,9 +102,11 @@ impl AgentState {
             // `since` is cut to a whole second.
             HoldAge { since, age: age.saturating_sub(Duration::from_secs(1)), at: now.uptime }
         };
+        let is_testing = self.tests.as_ref().is_some_and(test_record::is_any_running);
+        let tested = self.tests.as_ref().and_then(test_record::last_end);
         let ages =
-            node.annotations.ledger.held.iter().filter(|(_, held)| !held.cordoned).map(|(uid, held)| {
-                let since = held.escalates_from();
+            node.annotations.ledger.held.iter().filter(|(_, held)| !held.cordoned && !is_testing).map(|(uid, held)| {
+                let since = held.escalates_from().max(tested);
                 let known = self.hold_ages.get(uid).filter(|known| known.since == since);
                 (uid.clone(), known.copied().unwrap_or_else(|| first_sight(since)))
             });

@@ -70,6 +70,7 @@ fn action(judgement: &Judgement) -> Option<Action> {
     match (judgement.intent, judgement.assessment.satisfaction) {
         (Intent::Unmatched | Intent::Overridden, _) => Some(Action::WouldRelease),
         _ if judgement.rule.defect().is_some() => None,
+        _ if judgement.is_quarantined() => Some(Action::WouldHold),
         (_, Satisfaction::Met) => Some(Action::WouldRelease),
         (_, Satisfaction::Unmet) if !judgement.completed => Some(Action::WouldHold),
         _ => None,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     agent_state::{AgentState, Moment},
     assess::{Assessment, Satisfaction, assess},
+    sanction::Sanction,
 };
 use crate::{
     api::{
@@ -68,6 +69,7 @@ pub struct Judgement<'a> {
     pub tainted: bool,
     /// The rule has completed bootstrap here, and no reboot has voided that.
     pub completed: bool,
+    pub quarantine: Sanction,
     /// When time alone may change the intent.
     pub changes_in: Option<Duration>,
 }
@@ -97,14 +99,20 @@ pub fn judge<'a>(
     let overridden_everywhere = rule.overridden(now.wall).map(|order| order.until);
     let overridden_until = overridden_here.into_iter().chain(overridden_everywhere).min();
 
+    let enforcer = agent.filter(|_| overridden_until.is_none() && rule.freeze().is_none());
+    let quarantine = spec.map_or(Sanction::Off, |_| Sanction::quarantine(rule, node, enforcer, now));
+
     let (intent, timer) = match (spec, overridden_until, rule.freeze()) {
         (None, ..) if rule.terminating || rule.spec().is_some() => (Intent::Unmatched, None),
         (_, Some(until), _) => (Intent::Overridden, Some(between(now.wall, until))),
         (_, _, Some(freeze)) => (Intent::Frozen(freeze), None),
         (None, ..) => (Intent::Frozen(Freeze::CannotBeApplied), None),
         (Some(spec), ..) => {
+            let is_quarantined = quarantine == Sanction::Recorded;
+            let hold_after = spec.hold_after.filter(|_| !is_quarantined).unwrap_or_default();
             let case = Case { rule, spec, node, agent, now };
-            match (assessment.satisfaction, tainted) {
+            match (if is_quarantined { Satisfaction::Unmet } else { assessment.satisfaction }, tainted) {
+                (Satisfaction::Met, true) if quarantine.is_under_way() => (Intent::Undecided, None),
                 (Satisfaction::Met, true) => case.before_release(),
                 _ if completed => (Intent::Completed, None),
                 (Satisfaction::Met, false) => (Intent::Release, None),
@@ -113,12 +121,14 @@ pub fn judge<'a>(
                 // A node that has just booted serves nothing yet, so no timer or budget protects it.
                 (Satisfaction::Unmet, false) if rebooted => (Intent::Hold, None),
                 (Satisfaction::Unmet, false) if node.is_out_of_service(&spec.taint) => (Intent::Hold, None),
-                (Satisfaction::Unmet, false) => case.before_hold(),
+                // Nor does one that is due a test, and it must not open before that has run.
+                (Satisfaction::Unmet, false) if agent.is_some_and(|it| it.awaits_a_test(&assessment)) => (Intent::Hold, None),
+                (Satisfaction::Unmet, false) => case.before_hold(hold_after),
             }
         }
     };
     let changes_in = timer.into_iter().chain(assessment.changes_in()).min();
-    Judgement { rule, intent, assessment, tainted, completed, changes_in }
+    Judgement { rule, intent, assessment, tainted, completed, quarantine, changes_in }
 }
 
 impl Rule {
@@ -159,14 +169,14 @@ impl Case<'_> {
         }
     }
 
-    fn before_hold(&self) -> (Intent, Option<Duration>) {
+    fn before_hold(&self, hold_after: Duration) -> (Intent, Option<Duration>) {
         let Some(agent) = self.agent else {
             let wait = self.published_wait().filter(|wait| *wait != Wait::ReleaseAfter);
             return (wait.map_or(Intent::Hold, Intent::Waiting), None);
         };
         let seen = agent.streak(self.rule, Satisfaction::Unmet, self.now);
         let has_slot = || agent.slots.iter().any(|slot| slot.backs(self.rule, self.node));
-        if let timer @ Some(_) = remaining(self.spec.hold_after.unwrap_or_default(), seen) {
+        if let timer @ Some(_) = remaining(hold_after, seen) {
             (Intent::Waiting(Wait::HoldAfter), timer)
         } else if let timer @ Some(_) = remaining(agent.settling_until, self.now.uptime) {
             (Intent::Waiting(Wait::Settling), timer)
@@ -199,6 +209,29 @@ impl fmt::Display for Freeze {
 }
 
 impl Judgement<'_> {
+    pub fn is_quarantined(&self) -> bool {
+        self.quarantine == Sanction::Recorded
+    }
+
+    /// Whether the rule would keep pods off the node for `condition`, if its bootstrap were not complete.
+    pub fn gates_on(&self, condition: &str, node: &NodeView) -> bool {
+        let acts = match self.intent {
+            Intent::Unmatched | Intent::Overridden => false,
+            Intent::Frozen(_) => self.tainted && node.annotations.ledger.held.contains_key(&self.rule.uid),
+            _ => true,
+        };
+        let spec = self.rule.matching(&node.labels);
+        acts && spec.is_some_and(|spec| spec.taint.effect.keeps_pods_off() && spec.names(condition))
+    }
+
+    /// What the conditions and any quarantine say, as a clause.
+    pub(crate) fn cause(&self) -> String {
+        match self.is_quarantined() {
+            true => format!("the node is quarantined until a person acknowledges that; {}", self.assessment),
+            false => self.assessment.to_string(),
+        }
+    }
+
     /// Whether the taint of a completed bootstrap is there again, and no rule owns it.
     pub fn has_taint_back(&self, ledger: &Ledger) -> bool {
         let is_unowned = |spec: &Spec| ledger.owners(&spec.taint.id()).next().is_none();
@@ -211,7 +244,7 @@ impl Judgement<'_> {
     /// Whether the conditions are not met, and only an override keeps the rule from caring.
     pub fn is_open_by_override(&self) -> bool {
         self.intent == Intent::Overridden
-            && self.assessment.satisfaction != Satisfaction::Met
+            && (self.assessment.satisfaction != Satisfaction::Met || self.is_quarantined())
             && !self.completed
             && self.rule.spec().is_some_and(|spec| !spec.dry_run)
     }
@@ -233,7 +266,7 @@ impl Judgement<'_> {
 /// Why the rule takes this intent, as a clause.
 impl fmt::Display for Judgement<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let assessment = &self.assessment;
+        let assessment = self.cause();
         match (self.intent, self.rule.defect()) {
             (Intent::Unmatched, _) if self.rule.terminating => write!(f, "the rule was deleted"),
             (Intent::Unmatched, _) => write!(f, "the rule does not select this node"),

@@ -169,6 +169,7 @@ pub struct Tally {
     /// Of the held nodes, how many wait for each condition.
     pub blocked: BTreeMap<String, usize>,
     pub escalated: usize,
+    pub quarantined: usize,
     pub served: usize,
     /// Of the released nodes, those that fail now.
     pub spared: BTreeMap<Spared, usize>,
@@ -178,6 +179,7 @@ impl Tally {
     pub fn count_on(&mut self, node: &NodeView, status: &NodeStatus) {
         let Judgement { rule, intent, assessment, .. } = &status.judgement;
         self.escalated += usize::from(node.annotations.ledger.stuck(&rule.uid).is_some());
+        self.quarantined += usize::from(status.judgement.is_quarantined());
         self.overridden += usize::from(*intent == Intent::Overridden);
         self.served += usize::from(node.has_served());
         status.spared.inspect(|why| *self.spared.entry(*why).or_default() += 1);

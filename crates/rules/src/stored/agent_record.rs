@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{bookmark::Bookmarks, probe_record::ProbeRecord};
+use super::{bookmark::Bookmarks, probe_record::ProbeRecord, test_record::TestRecords};
 use crate::names::PREFIX;
 
 pub(super) const AGENT: &str = "agent";
@@ -69,6 +69,10 @@ pub struct AgentRecord {
     /// The node has been open to pods. Ask [`crate::NodeView::has_served`], since this waits for a heartbeat.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub served: bool,
+    /// The node rebooted while it was cordoned, and has had no workload for as long as this is its
+    /// [`crate::annotations::Held::closed_since`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty_since: Option<Timestamp>,
     /// The conditions that it probes, and so deletes when a probe is removed.
     #[serde(default)]
     pub conditions: BTreeSet<String>,
@@ -87,6 +91,8 @@ pub struct AgentRecord {
     pub last_boot: Option<Reports>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub bookmarks: Bookmarks,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tests: TestRecords,
 }
 
 fn is_zero(number: &u8) -> bool {
@@ -106,13 +112,13 @@ impl AgentRecord {
         [(Self::key(), Some(json!(self).to_string()))].into()
     }
 
-    /// Whether the two are equal apart from `served`, `written`, `last_boot` and `bookmarks`, which change with the conditions.
+    /// Whether the two are equal apart from the fields that can wait for the next write of conditions.
     pub fn is_same_agent(&self, other: &Self) -> bool {
         let fields = |it: &Self| {
             (it.format, it.mode, it.boot_time, it.rebooted, it.heartbeat_seconds, it.certificate_expiry)
         };
         fields(self) == fields(other)
-            && (&self.boot_id, &self.conditions, &self.probes)
-                == (&other.boot_id, &other.conditions, &other.probes)
+            && (&self.boot_id, &self.conditions, &self.probes, &self.tests)
+                == (&other.boot_id, &other.conditions, &other.probes, &other.tests)
     }
 }

@@ -10,13 +10,14 @@ use super::{
     agent_record::AGENT,
     bookmark::{ACKNOWLEDGED, Acknowledgement, Acknowledgements},
     history::HISTORY,
-    ledger::{COMPLETED, HELD, PENDING},
+    ledger::{COMPLETED, HELD, PENDING, RECENT},
     older,
+    orders::{QUARANTINE_ENDED, QuarantineEnd, QuarantineEnds, RECHECK, Recheck, Rechecks},
     overrides::{OVERRIDE, Override, Overrides},
 };
 pub use super::{
     agent_record::{AgentRecord, Reports},
-    ledger::{Changes, Completed, Held, Ledger, Pending, Stuck},
+    ledger::{Changes, Completed, Held, Ledger, Pending, RecentHolds, Stuck},
     probe_record::ProbeRecord,
 };
 use crate::{
@@ -32,6 +33,8 @@ pub struct Annotations {
     /// Those that have ended too. [`Self::overrides`] has only the ones in force.
     pub overrides: Option<Overrides>,
     pub acknowledged: Option<Acknowledgements>,
+    pub rechecks: Option<Rechecks>,
+    pub quarantine_ends: Option<QuarantineEnds>,
     /// Keys of ours whose values make no sense, with the cause. They count as absent.
     pub unreadable: BTreeMap<String, String>,
 }
@@ -39,8 +42,10 @@ pub struct Annotations {
 impl Annotations {
     /// Whether the annotation `key` is one of those read here.
     pub fn is_ours(key: &str) -> bool {
-        Self::is_within_every_fence(key)
-            || key.strip_prefix(PREFIX).is_some_and(|name| [OVERRIDE, ACKNOWLEDGED, HISTORY].contains(&name))
+        let is_other = |name: &str| {
+            [OVERRIDE, ACKNOWLEDGED, RECHECK, QUARANTINE_ENDED, HISTORY].contains(&name) || name.starts_with(RECENT)
+        };
+        Self::is_within_every_fence(key) || key.strip_prefix(PREFIX).is_some_and(is_other)
     }
 
     /// Whether the fence of every release lets an agent write the annotation `key`. No taint may depend on any other.
@@ -75,6 +80,14 @@ impl Annotations {
             self.ledger.history = serde_json::from_str(value)?;
         } else if name == ACKNOWLEDGED {
             self.acknowledged = Some(serde_json::from_str(value)?);
+        } else if name == RECHECK {
+            self.rechecks = Some(serde_json::from_str(value)?);
+        } else if name == QUARANTINE_ENDED {
+            self.quarantine_ends = Some(serde_json::from_str(value)?);
+        } else if let Some(uid) = name.strip_prefix(RECENT) {
+            let recent: RecentHolds = serde_json::from_str(value)?;
+            check(&recent.rule_name)?;
+            self.ledger.recent.insert(uid.to_owned(), recent);
         } else if let Some(uid) = name.strip_prefix(HELD) {
             let held: Held = serde_json::from_str(value)?;
             check(&held.rule_name)?;
@@ -103,13 +116,21 @@ impl Annotations {
         self.overrides.as_ref().map(|all| all.in_force(now)).unwrap_or_default()
     }
 
+    /// The acknowledgement of the quarantine that is on record for this rule.
+    pub fn quarantine_end(&self, rule_uid: &str) -> Option<&QuarantineEnd> {
+        let since = self.ledger.recent.get(rule_uid)?.quarantined?;
+        self.quarantine_ends.as_ref()?.get(rule_uid).filter(|end| end.since == since)
+    }
+
     /// What removes every annotation of ours, a person's override included.
     pub fn erasure(&self) -> Changes {
         let mut changes = self.ledger.changes(&Ledger::default());
         let agent = self.agent.as_ref().map(|_| AgentRecord::key());
         let overrides = self.overrides.as_ref().map(|_| Override::key());
         let acknowledged = self.acknowledged.as_ref().map(|_| Acknowledgement::key());
-        let keys = [agent, overrides, acknowledged].into_iter().flatten();
+        let rechecks = self.rechecks.as_ref().map(|_| Recheck::key());
+        let ends = self.quarantine_ends.as_ref().map(|_| QuarantineEnd::key());
+        let keys = [agent, overrides, acknowledged, rechecks, ends].into_iter().flatten();
         changes.extend(keys.chain(self.unreadable.keys().cloned()).map(|key| (key, None)));
         changes
     }

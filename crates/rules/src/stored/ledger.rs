@@ -20,6 +20,7 @@ use crate::{
 
 pub(super) const HELD: &str = "held-";
 pub(super) const PENDING: &str = "pending-";
+pub(super) const RECENT: &str = "recent-holds-";
 pub(super) const COMPLETED: &str = "bootstrap-completed-";
 
 /// Annotations to set, or with `None` to remove, as a merge patch takes them.
@@ -51,6 +52,13 @@ pub struct Held {
     /// When the last cordon during this hold ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uncordoned: Option<Timestamp>,
+    /// Since when one hold or another has kept pods off without a break. It names that stretch of time: whatever
+    /// rests on the node having stayed closed holds only while this is the same.
+    #[serde(rename = "closedSince", default, skip_serializing_if = "Option::is_none")]
+    pub closed_since: Option<Timestamp>,
+    /// It is the latest of the rule's [`RecentHolds`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counted: bool,
 }
 
 impl Held {
@@ -66,6 +74,8 @@ impl Held {
             service: None,
             cordoned: false,
             uncordoned: None,
+            closed_since: None,
+            counted: false,
         }
     }
 
@@ -115,6 +125,21 @@ pub struct Pending {
     /// Why it waits, as a clause, if that is not what `wait` usually means.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// How the conditions stood when the wait began.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub why: String,
+}
+
+/// The holds that count towards a rule's `quarantine`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecentHolds {
+    #[serde(rename = "rule-name")]
+    pub rule_name: String,
+    /// When each began.
+    pub holds: Vec<Timestamp>,
+    /// Since when the node is quarantined. Ask [`crate::NodeView::quarantined_since`], which knows of acknowledgements.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantined: Option<Timestamp>,
 }
 
 /// A bootstrap-only rule has released the node once.
@@ -142,6 +167,7 @@ pub struct Ledger {
     pub held: BTreeMap<String, Held>,
     pub pending: BTreeMap<String, Pending>,
     pub completed: BTreeMap<String, Completed>,
+    pub recent: BTreeMap<String, RecentHolds>,
     pub history: History,
 }
 
@@ -203,7 +229,8 @@ impl Ledger {
     pub fn mentions(&self) -> impl Iterator<Item = (&String, &String)> {
         let held = self.held.iter().map(|(id, record)| (id, &record.rule_name));
         let pending = self.pending.iter().map(|(id, record)| (id, &record.rule_name));
-        held.chain(pending).chain(self.completed.iter().map(|(id, record)| (id, &record.rule_name)))
+        let recent = self.recent.iter().map(|(id, record)| (id, &record.rule_name));
+        held.chain(pending).chain(recent).chain(self.completed.iter().map(|(id, record)| (id, &record.rule_name)))
     }
 
     /// What turns this ledger into `wanted`.
@@ -219,6 +246,7 @@ impl Ledger {
         differences(HELD, &self.held, &wanted.held)
             .chain(differences(PENDING, &self.pending, &wanted.pending))
             .chain(differences(COMPLETED, &self.completed, &wanted.completed))
+            .chain(differences(RECENT, &self.recent, &wanted.recent))
             .chain(differences(COMPLETED, &none, markers))
             .chain(history)
             .collect()

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     api::{
         condition::{AGENT_READY, Condition, Status, is_kubernetes_condition},
+        rule::Rule,
         spec::TaintId,
     },
     names::is_readiness_key,
@@ -85,6 +86,17 @@ impl NodeView {
     pub fn standing_failure(&self, condition: &str) -> Option<(u32, &StandingFailure)> {
         let bookmark = self.bookmark(condition)?;
         Some((bookmark.source, bookmark.failure.as_ref()?))
+    }
+
+    /// Whether the agent that last wrote here has a probe with `once` for `condition`.
+    pub fn has_test(&self, condition: &str) -> bool {
+        self.is_probed(condition) && self.annotations.agent.iter().any(|it| it.tests.contains_key(condition))
+    }
+
+    /// `None` unless `rule` has quarantined the node, and nobody has acknowledged that.
+    pub fn quarantined_since(&self, rule: &Rule) -> Option<Timestamp> {
+        let since = rule.quarantine().and(self.annotations.ledger.recent.get(&rule.uid))?.quarantined;
+        since.filter(|_| self.annotations.quarantine_end(&rule.uid).is_none())
     }
 
     /// When an agent last wrote here, by its own clock.

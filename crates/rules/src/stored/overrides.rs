@@ -8,7 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::names::PREFIX;
+use super::{
+    history::{Episode, History, Kind, WHY_BYTES},
+    orders::signed,
+};
+use crate::{duration::whole_seconds, names::PREFIX, text::printable};
 
 pub(super) const OVERRIDE: &str = "override";
 
@@ -38,12 +42,40 @@ impl Override {
 pub struct Signed {
     #[serde(flatten)]
     pub order: Override,
+    /// Releases up to 0.2.0 stored none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// As the API server named whoever ran the command. Nothing keeps a person from writing another name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub author: Option<String>,
     /// It repeats the override on a rule, for an agent that may not read that.
     #[serde(rename = "fromRule", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_rule: bool,
+}
+
+impl Signed {
+    /// As it would be remembered if it ended now.
+    pub fn episode(&self, now: Timestamp) -> Episode {
+        let until = self.order.until.min(whole_seconds(now));
+        Episode {
+            kind: Kind::Override,
+            rule: printable(&Vec::from_iter(self.order.rules.iter().cloned()).join(","), WHY_BYTES),
+            since: self.since.unwrap_or(until),
+            until,
+            why: printable(&signed(self.author.as_deref(), &self.order.reason), WHY_BYTES),
+            ended_by: if now < self.order.until { "Ended" } else { "Expired" }.into(),
+            ..Episode::default()
+        }
+    }
+}
+
+impl History {
+    /// Remembers the overrides that a person's write takes off the Node.
+    pub fn note_overrides(&mut self, before: Option<&Overrides>, after: &Overrides, now: Timestamp) {
+        let before = before.into_iter().flat_map(Overrides::iter);
+        let gone = before.filter(|it| !it.is_from_rule && !after.all.contains(it));
+        gone.for_each(|order| self.others.remember(order.episode(now)));
+    }
 }
 
 /// In the order in which they were given.
@@ -126,6 +158,6 @@ impl Overrides {
 /// One override, with no author.
 impl From<Override> for Overrides {
     fn from(order: Override) -> Self {
-        Self { all: vec![Signed { order, author: None, is_from_rule: false }] }
+        Self { all: vec![Signed { order, since: None, author: None, is_from_rule: false }] }
     }
 }

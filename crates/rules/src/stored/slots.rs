@@ -3,6 +3,7 @@
 //!
 //! Escalations have slots of their own, which have [`of_escalations`] where others have the rule's UID. Those
 //! outlive their Node: otherwise replacing one node would make room for the next, until the fleet was gone.
+//! Quarantines have their own too, beside the slot of the hold.
 
 use std::{collections::BTreeSet, ops::RangeFrom};
 
@@ -10,7 +11,7 @@ use kube::core::ObjectMeta;
 
 use super::node::NodeView;
 use crate::api::rule::Rule;
-pub use crate::api::rule::{escalating_rule, of_escalations};
+pub use crate::api::rule::{escalating_rule, of_escalations, quarantining_rule};
 
 /// The label on a slot's Lease. Its value is the rule's UID.
 pub const RULE_LABEL: &str = "readiness.k8s.io/rule-uid";
@@ -57,9 +58,10 @@ impl Slot {
 /// How many slots there are under this id.
 pub fn limit(rules: &[Rule], id: &str) -> Option<u32> {
     let find = |uid: &str| rules.iter().find(|rule| rule.uid == uid);
-    match escalating_rule(id) {
-        Some(uid) => Some(find(uid)?.escalate()?.max_nodes()),
-        None => find(id)?.max_held(),
+    match (escalating_rule(id), quarantining_rule(id)) {
+        (Some(uid), _) => Some(find(uid)?.escalate()?.max_nodes()),
+        (_, Some(uid)) => find(uid)?.max_quarantined(),
+        _ => find(id)?.max_held(),
     }
 }
 

@@ -44,6 +44,7 @@ pub enum Reason {
     RuleDeleted,
     Unmatched,
     Overridden,
+    Quarantined,
     Waiting(Wait),
 }
 
@@ -57,6 +58,7 @@ impl Reason {
             Self::RuleDeleted => "RuleDeleted",
             Self::Unmatched => "Unmatched",
             Self::Overridden => "Overridden",
+            Self::Quarantined => "Quarantined",
             Self::Waiting(Wait::HoldAfter) => "HoldAfter",
             Self::Waiting(Wait::ReleaseAfter) => "ReleaseAfter",
             Self::Waiting(Wait::Settling) => "Settling",
@@ -88,11 +90,12 @@ impl Decision {
             (Intent::Unmatched, _) => Reason::Unmatched,
             (Intent::Overridden, _) => Reason::Overridden,
             (Intent::Waiting(wait), _) => Reason::Waiting(wait),
+            _ if judgement.is_quarantined() => Reason::Quarantined,
             (_, Satisfaction::Met) => Reason::ConditionsMet,
             (_, Satisfaction::Unmet) => Reason::ConditionsUnmet,
             (_, Satisfaction::Undecided) => Reason::Undecided,
         };
-        let deciding = judgement.assessment.deciding().next().filter(|_| reason != Reason::Overridden);
+        let deciding = judgement.assessment.deciding().next().filter(|_| !matches!(reason, Reason::Overridden | Reason::Quarantined));
         Self {
             action,
             reason,

@@ -15,20 +15,18 @@ use crate::{
     duration::{between, whole_seconds},
     judging::{
         agent_state::{AgentState, Moment},
-        escalation::Escalation,
         judge::{Intent, Judgement},
+        sanction::Sanction,
     },
     stored::{
-        history::{PastHold, Startup},
+        history::{Episode, Kind, Startup, WHY_BYTES},
         ledger::{Held, Ledger, Pending, Stuck},
         node::NodeView,
         older,
+        orders::signed,
     },
     text::printable,
 };
-
-/// The reason for a hold stays on the Node long after it, so it is kept short.
-const WHY_BYTES: usize = 160;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaintWrite {
@@ -82,8 +80,10 @@ pub struct Draft<'a> {
     pub(super) node: &'a NodeView,
     pub(super) rules: &'a [Rule],
     pub(super) agent: &'a AgentState,
-    moment: Moment,
+    pub(super) moment: Moment,
     pub(super) now: Timestamp,
+    /// For [`Held::closed_since`].
+    pub(super) closed_since: Timestamp,
     pub(super) write: TaintWrite,
     /// Releases by rules that do not own the taint. They only count if it does go.
     removals: Vec<(Decision, Ending)>,
@@ -95,6 +95,8 @@ struct Ending {
     since: Option<Timestamp>,
     why: String,
     startup: Option<Startup>,
+    /// The override on a rule, which the Node does not show otherwise.
+    order: Option<Episode>,
 }
 
 impl<'a> Draft<'a> {
@@ -105,7 +107,8 @@ impl<'a> Draft<'a> {
             decisions: Vec::new(),
             completes: Vec::new(),
         };
-        Self { node, rules, agent, moment: now, now: whole_seconds(now.wall), write, removals: Vec::new() }
+        let closed_since = agent.closed_since(node).unwrap_or(now.wall);
+        Self { node, rules, agent, moment: now, now: whole_seconds(now.wall), closed_since, write, removals: Vec::new() }
     }
 
     pub fn follow(&mut self, judgement: &Judgement) {
@@ -129,16 +132,17 @@ impl<'a> Draft<'a> {
             // Whatever else it wants can wait until the new boot is on record.
             return;
         }
+        self.note_quarantine(judgement);
         let starts_waiting = self.note_wait(judgement, cause);
         let claimed = rule.spec().filter(|_| rule.claims_taint(self.moment.wall)).map(|spec| &spec.taint);
         match (intent, claimed) {
             (Intent::Unmatched, _) | (Intent::Overridden, None) => self.let_go(judgement, None),
             (Intent::Overridden | Intent::Release, Some(taint)) => self.let_go(judgement, Some(taint.id())),
             (Intent::Frozen(_), _) | (_, None) => {}
-            (Intent::Hold, Some(taint)) => self.own(judgement, taint),
+            (Intent::Hold, Some(taint)) => self.own(judgement, taint, None),
             (_, Some(_)) if !tainted => self.let_go(judgement, None),
             (_, Some(_)) if completed => {}
-            (_, Some(taint)) => self.own(judgement, taint),
+            (_, Some(taint)) => self.own(judgement, taint, None),
         }
         if intent == Intent::Release && is_bootstrap(judgement) && !completed {
             self.mark_completed(rule);
@@ -167,8 +171,8 @@ impl<'a> Draft<'a> {
     fn escalate(&mut self, judgement: &Judgement) {
         let rule = judgement.rule;
         let Some(held) = self.write.ledger.held.get_mut(&rule.uid) else { return };
-        held.stuck = match (Escalation::of(judgement, self.node, self.agent, self.moment), rule.escalate()) {
-            (Escalation::Due | Escalation::Recorded, Some(escalate)) => {
+        held.stuck = match (Sanction::escalation(judgement, self.node, self.agent, self.moment), rule.escalate()) {
+            (Sanction::Due | Sanction::Recorded, Some(escalate)) => {
                 let since = held.stuck.as_ref().map_or(self.now, |stuck| stuck.since);
                 Some(Stuck { condition: escalate.condition().into(), status: escalate.status(), since })
             }
@@ -183,27 +187,35 @@ impl<'a> Draft<'a> {
     /// Drops all trace of a rule that is confirmed to be gone.
     pub fn forget(&mut self, id: &str) {
         self.write.ledger.pending.remove(id);
+        self.write.ledger.recent.remove(id);
         self.write.ledger.completed.entry(id.to_owned()).and_modify(|marker| marker.returned = None);
         if self.write.ledger.completed.get(id).is_some_and(|marker| !self.has_heir(&marker.rule_name)) {
             self.write.ledger.completed.remove(id);
         }
         if let Some(held) = self.write.ledger.held.remove(id) {
-            let ending = Ending { since: held.since, why: held.why, startup: None };
+            let ending = Ending { since: held.since, why: held.why, ..Ending::default() };
             self.release(Decision::rule_deleted(&held.rule_name, held.taint), ending);
         }
     }
 
-    fn own(&mut self, judgement: &Judgement, taint: &RuleTaint) {
+    /// `why` is for a hold that the conditions do not explain.
+    pub(super) fn own(&mut self, judgement: &Judgement, taint: &RuleTaint, why: Option<String>) {
         let (rule, id) = (judgement.rule, taint.id());
-        match self.write.ledger.held.get(&rule.uid) {
+        let counted = match self.write.ledger.held.get(&rule.uid) {
             Some(held) if held.taint == id && judgement.tainted => return,
+            // Somebody has removed the taint, and it is the same hold that goes on.
+            Some(held) if held.taint == id => held.counted,
             // The rule's taint was edited under a CRD that allowed it.
-            Some(held) if held.taint != id => self.let_go(judgement, None),
-            _ => {}
-        }
+            Some(_) => {
+                self.let_go(judgement, None);
+                false
+            }
+            None => why.is_none() && self.count_hold(judgement, taint),
+        };
         let held = Held {
             since: Some(self.now),
-            why: printable(&judgement.assessment.to_string(), WHY_BYTES),
+            why: printable(&why.unwrap_or_else(|| judgement.cause()), WHY_BYTES),
+            counted,
             adopted: judgement.tainted,
             ..Held::of(&rule.name, id.clone())
         };
@@ -231,30 +243,40 @@ impl<'a> Draft<'a> {
             let is_first_pass = judgement.intent == Intent::Release && !judgement.completed;
             Startup::of(rule, &judgement.assessment, draft.node, since.filter(|_| is_first_pass)?, draft.now)
         };
+        let order = rule.overridden(self.moment.wall).filter(|_| judgement.intent == Intent::Overridden);
+        let order = order.map(|it| Episode {
+            kind: Kind::Override,
+            rule: rule.name.clone(),
+            since: self.now,
+            until: self.now,
+            why: printable(&format!("on all nodes until {}, by {}", it.until, signed(it.author.as_deref(), &it.reason)), WHY_BYTES),
+            ..Episode::default()
+        });
         match (self.write.ledger.held.remove(&rule.uid), claimed) {
             (Some(Held { taint, since, why, .. }), _) => {
-                let ending = Ending { since, why, startup: startup(self, since) };
+                let ending = Ending { since, why, startup: startup(self, since), order };
                 self.release(release(taint), ending);
             }
             (None, Some(taint)) if judgement.tainted => {
                 let since = self.write.ledger.returned(&rule.uid);
                 let why = "the taint came back after bootstrap".to_owned();
                 self.removals
-                    .push((release(taint), Ending { since, why, startup: startup(self, Some(self.now)) }));
+                    .push((release(taint), Ending { since, why, startup: startup(self, Some(self.now)), order }));
             }
             (None, _) => {}
         }
     }
 
-    fn release(&mut self, decision: Decision, Ending { since, why, startup }: Ending) {
+    fn release(&mut self, decision: Decision, Ending { since, why, startup, order }: Ending) {
         if !self.node.has_taint(&decision.taint) {
             return;
         }
         let history = &mut self.write.ledger.history;
         history.startups.extend(startup);
+        order.into_iter().for_each(|order| history.others.remember(order));
         if let Some(since) = since {
             let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
-            history.remember(PastHold { rule, since, until: self.now, why, ended_by, uid: None });
+            history.holds.remember(Episode { rule, since, until: self.now, why, ended_by, ..Episode::default() });
         }
         self.write
             .decisions
@@ -266,15 +288,12 @@ impl<'a> Draft<'a> {
         let (rule, pending) = (judgement.rule, &mut self.write.ledger.pending);
         let last = pending.remove(&rule.uid);
         let Intent::Waiting(wait) = judgement.intent else { return false };
-        let since = last.filter(|last| last.wait == wait).map(|last| last.since);
-        let record = Pending {
-            rule_name: rule.name.clone(),
-            wait,
-            since: since.unwrap_or(self.now),
-            cause: cause.cloned(),
-        };
+        let known = last.filter(|last| last.wait == wait).map(|last| (last.since, last.why));
+        let is_new = known.is_none();
+        let (since, why) = known.unwrap_or_else(|| (self.now, printable(&judgement.cause(), WHY_BYTES)));
+        let record = Pending { rule_name: rule.name.clone(), wait, since, cause: cause.cloned(), why };
         pending.insert(rule.uid.clone(), record);
-        since.is_none()
+        is_new
     }
 
     /// Removes each released taint that has no owner left. `None` if the write would change nothing.
@@ -284,6 +303,7 @@ impl<'a> Draft<'a> {
                 self.release(removal, ending);
             }
         }
+        self.note_endings();
         let Self { node, mut write, .. } = self;
         if self.moment.uptime < self.agent.omits_newer_annotations_until {
             write.ledger = write.ledger.within_every_fence(&node.annotations.ledger);

@@ -12,7 +12,7 @@ use crate::{
     },
     names::is_readiness_key,
     stored::{
-        agent_record::Boot,
+        ledger::Changes,
         node::NodeView,
         overrides::{EVERY_RULE, Override, Overrides},
     },
@@ -37,10 +37,12 @@ pub fn set_overrides(
     if new.any(|it| it.order.rules.contains(EVERY_RULE)) {
         node.taints.retain(|taint| !is_readiness_key(&taint.key));
     }
-    let mut annotations = before.annotations.ledger.changes(&node.annotations.ledger);
+    let mut annotations = Changes::new();
     if *overrides != earlier {
+        node.annotations.ledger.history.note_overrides(before.annotations.overrides.as_ref(), overrides, now);
         annotations.insert(Override::key(), overrides.stored());
     }
+    annotations.extend(before.annotations.ledger.changes(&node.annotations.ledger));
     (!annotations.is_empty() || node.taints != before.taints).then(|| {
         json!({
             "metadata": {"resourceVersion": node.resource_version, "annotations": annotations},
@@ -63,9 +65,7 @@ fn let_go(node: &NodeView, rules: &[Rule], overrides: &Overrides, now: Timestamp
             && other.intent.wants_taint()
             && named.iter().any(|judgement| taint(judgement) == taint(other))
     });
-    // For all that anyone can tell from here, the node has not rebooted since its agent last wrote.
-    let id = node.annotations.agent.as_ref().map(|record| record.boot_id.clone()).unwrap_or_default();
-    let no_agent = AgentState { boot: Boot { id, ..Boot::default() }, ..AgentState::default() };
+    let no_agent = AgentState::of_a_person(node);
     let mut draft = Draft::new(node, rules, &no_agent, now.into());
     named.iter().chain(sharers).for_each(|judgement| draft.follow(judgement));
     // The person has asked for these taints to go, so it does not matter whether their rules really are gone.

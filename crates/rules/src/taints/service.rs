@@ -8,7 +8,7 @@ use crate::{
 
 impl Draft<'_> {
     /// What the node is doing as a rule adds `taint` to it.
-    fn service(&self, taint: &RuleTaint) -> Service {
+    pub(super) fn service(&self, taint: &RuleTaint) -> Service {
         let Self { node, agent, .. } = self;
         if !agent.has_served && !node.has_served() {
             Service::Starting
@@ -30,6 +30,9 @@ impl Draft<'_> {
         let (service, was_cordoned) = known.unwrap_or_else(|| (self.service(&spec.taint), false));
 
         let Some(held) = self.write.ledger.held.get_mut(&rule.uid) else { return };
+        if held.taint.effect.keeps_pods_off() && self.write.taints.iter().any(|taint| held.taint.is(taint)) {
+            held.closed_since = Some(self.closed_since);
+        }
         (held.service, held.cordoned) = (Some(service), self.node.is_cordoned());
         if was_cordoned && !held.cordoned {
             held.uncordoned = Some(self.now);

@@ -2,6 +2,7 @@
 
 mod daemon_sets;
 mod failures;
+mod once;
 mod rule;
 
 use std::time::Duration;
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use rules::{
     AGENT_READY, Mode, NodeStatus, NodeView, Rule,
     duration::{Human, between},
-    history::PastHold,
+    history::Episode,
     names::is_readiness_key,
     node_status,
     overrides::Override,
@@ -20,7 +21,7 @@ use rules::{
 };
 use serde::Serialize;
 
-use self::{daemon_sets::KeptOff, failures::Failure, rule::RuleView};
+use self::{daemon_sets::KeptOff, failures::Failure, once::TestView, rule::RuleView};
 use super::Answer;
 use crate::{
     agents::{Agents, Health},
@@ -56,6 +57,7 @@ struct Explanation {
     other_rules: Vec<String>,
     /// The probed conditions that do not pass, and that none of `rules` names.
     other_failures: Vec<Failure>,
+    tests: Vec<TestView>,
     unclaimed_taints: Vec<String>,
     warnings: Vec<String>,
     /// What else keeps pods away.
@@ -85,6 +87,8 @@ struct EarlierHold {
     since: Timestamp,
     until: Timestamp,
     seconds: u64,
+    /// How many holds there were between `since` and `until`.
+    times: u32,
     why: String,
     ended_by: String,
 }
@@ -131,6 +135,7 @@ impl Explanation {
             rules: statuses.iter().map(|status| RuleView::of(node, status, now)).collect(),
             other_rules: others.map(|rule| clean(&rule.name)).collect(),
             other_failures: failures::unnamed(node, &statuses),
+            tests: once::all(node),
             unclaimed_taints: unclaimed_taints(node, rules).map(describe::spell).collect(),
             warnings: warnings(node, rules, now).into_iter().map(clean).collect(),
             also: other_obstacles(node),
@@ -168,9 +173,7 @@ fn warnings(node: &NodeView, rules: &[Rule], now: Timestamp) -> Vec<String> {
     warnings.extend(on_record.map(|condition| {
         let command =
             format!("kubectl readiness acknowledge {} --condition {condition} --reason ...", node.name);
-        format!(
-            "{condition} fails because of something that happened earlier. Once that is dealt with: {command}"
-        )
+        format!("{condition} fails because of something that happened earlier. Once that is dealt with, or accepted: {command}")
     }));
     let selecting = rules.iter().filter(|rule| rule.matching(&node.labels).is_some());
     warnings
@@ -222,20 +225,22 @@ impl Agent {
 }
 
 impl EarlierHold {
-    fn of(PastHold { rule, since, until, why, ended_by, .. }: &PastHold) -> Self {
+    fn of(hold @ Episode { rule, since, until, why, ended_by, .. }: &Episode) -> Self {
         let seconds = between(*since, *until).as_secs();
         Self {
             rule: clean(rule),
             since: *since,
             until: *until,
             seconds,
+            times: hold.times(),
             why: clean(why),
             ended_by: clean(ended_by),
         }
     }
 
     fn row(&self) -> Vec<String> {
-        let lasted = Human(Duration::from_secs(self.seconds)).to_string();
+        let times = if self.times > 1 { format!("{} times in ", self.times) } else { String::new() };
+        let lasted = format!("{times}{}", Human(Duration::from_secs(self.seconds)));
         vec![self.rule.clone(), self.since.to_string(), lasted, self.ended_by.clone(), self.why.clone()]
     }
 }
@@ -268,6 +273,8 @@ impl Report for Explanation {
             &["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"],
             self.other_failures.iter().map(Failure::row),
         );
+        page.section("Tests", &["CONDITION", "STATE", "RUNS", "MESSAGE"], self.tests.iter().map(TestView::row));
+        self.tests.iter().filter_map(|test| test.cure(node)).for_each(|cure| page.line(format!("  {cure}")));
         for taint in &self.unclaimed_taints {
             page.paragraph(paint(
                 DOUBTFUL,

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rules::{
     ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfaction, Service, Status,
     annotations::Held,
+    duration::whole_seconds,
 };
 use serde::Serialize;
 
@@ -32,8 +33,13 @@ pub struct RuleView {
     /// Whether the hold counts against the rule's budget, if that has one.
     budget: Option<&'static str>,
     escalation: Option<String>,
-    /// How many holds have begun in the last hour, if that is three or more.
-    flapping: Option<usize>,
+    quarantined_since: Option<Timestamp>,
+    /// The command that ends the quarantine.
+    #[serde(skip)]
+    acknowledge: String,
+    /// How many holds there have been lately, if that is three or more within an hour.
+    flapping: Option<u32>,
+    flapping_since: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -56,6 +62,7 @@ impl RuleView {
     pub fn of(node: &NodeView, status: &NodeStatus, now: Timestamp) -> Self {
         let judgement = &status.judgement;
         let rule = judgement.rule;
+        let flaps = describe::flaps(node, rule, now);
         Self {
             name: clean(&rule.name),
             hold_state: status.hold_state.as_str(),
@@ -75,7 +82,10 @@ impl RuleView {
             r#override: OverrideView::of_rule(rule, now),
             budget: rule.max_held().and_then(|_| budget(node.annotations.ledger.held.get(&rule.uid)?)),
             escalation: describe::escalation(node, status, now),
-            flapping: describe::flaps(node, rule, now),
+            quarantined_since: node.quarantined_since(rule).map(whole_seconds),
+            acknowledge: clean(format!("kubectl readiness acknowledge {} --rule {} --reason ...", node.name, rule.name)),
+            flapping: flaps.map(|(holds, _)| holds),
+            flapping_since: flaps.map(|(_, since)| since),
         }
     }
 
@@ -109,9 +119,11 @@ impl RuleView {
         if let Some(escalation) = &self.escalation {
             page.line(format!("  Stuck:  {escalation}"));
         }
-        if let Some(holds) = self.flapping {
-            let advice =
-                format!("it is flapping: {holds} holds in the last hour. releaseAfter can steady it");
+        if let Some(since) = self.quarantined_since {
+            page.line(format!("  Note:   quarantined since {since}. Once it is mended: {}", self.acknowledge));
+        }
+        if let Some((holds, since)) = self.flapping.zip(self.flapping_since) {
+            let advice = format!("it is flapping: {holds} holds in the last {}. releaseAfter can steady it", age(since));
             page.line(format!("  Note:   {}", paint(DOUBTFUL, advice)));
         }
         if !self.conditions.is_empty() {

@@ -2,6 +2,7 @@
 
 mod contents;
 mod gitops;
+mod proving;
 mod values;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -85,6 +86,8 @@ impl Lint {
                 let why = format!("a probe writes {condition}, so no node that runs it is escalated");
                 findings.push(document.error("spec.escalate", why).into_warning());
             }
+            let warnings = proving::warnings(&spec, &contents.probes).into_iter();
+            findings.extend(warnings.map(|(field, why)| document.error(field, why).into_warning()));
             if !contents.is_partial {
                 findings.extend(self.unwritten_conditions(document, &spec, &contents));
             }

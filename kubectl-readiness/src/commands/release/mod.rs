@@ -10,12 +10,10 @@ use anyhow::{Context, Result, ensure};
 use api_client::Failure;
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
 use rules::{
     HELD_TOO_LONG, NodeView, Rule,
     duration::{self, whole_seconds},
-    overrides::{EVERY_RULE, Override, Signed},
+    overrides::{EVERY_RULE, Override, Overrides, Signed},
     set_overrides,
 };
 use serde_json::json;
@@ -128,7 +126,7 @@ impl Release {
         let named = if self.rules.is_empty() { vec![EVERY_RULE.to_owned()] } else { self.rules.clone() };
         let reason = self.reason.clone().unwrap_or_default();
         let order = Override { rules: named.into_iter().collect(), until, reason };
-        Ok(Some(Signed { order, author: whoami(cluster).await, is_from_rule: self.all }))
+        Ok(Some(Signed { order, since: Some(whole_seconds(now)), author: cluster.whoami().await, is_from_rule: self.all }))
     }
 
     async fn change(
@@ -160,27 +158,23 @@ impl Release {
     }
 
     fn undo(&self, node: &NodeView, rules: &[Rule], now: Timestamp) -> Option<Write> {
-        let mut stored = None;
+        let mut overrides = Overrides::default();
         if !self.rules.is_empty() {
-            let mut overrides = node.annotations.overrides(now);
+            overrides = node.annotations.overrides(now);
             self.rules.iter().find_map(|name| overrides.covering(name, now))?;
             let selecting = rules.iter().filter(|rule| rule.matching(&node.labels).is_some());
             overrides.end(
                 &self.rules.iter().cloned().collect(),
                 &selecting.map(|rule| rule.name.clone()).collect(),
             );
-            stored = overrides.stored();
         }
-        let metadata =
-            json!({"resourceVersion": node.resource_version, "annotations": {Override::key(): stored}});
+        let mut ledger = node.annotations.ledger.clone();
+        ledger.history.note_overrides(node.annotations.overrides.as_ref(), &overrides, now);
+        let mut annotations = node.annotations.ledger.changes(&ledger);
+        annotations.insert(Override::key(), overrides.stored());
+        let metadata = json!({"resourceVersion": node.resource_version, "annotations": annotations});
         has_override(node).then(|| Write::Node(json!({"metadata": metadata})))
     }
-}
-
-/// An override must work in an emergency, so one that cannot be signed goes ahead unsigned.
-async fn whoami(cluster: &Cluster) -> Option<String> {
-    let (api, review) = (cluster.api::<SelfSubjectReview>(), SelfSubjectReview::default());
-    cluster.ask(api.create(&PostParams::default(), &review)).await.ok()?.status?.user_info?.username
 }
 
 fn release(node: &NodeView, rules: &[Rule], order: &Signed, now: Timestamp) -> Option<Write> {

@@ -36,6 +36,9 @@ pub struct Status {
     /// Only nodes with these labels
     #[arg(long, short = 'l', value_name = "SELECTOR")]
     selector: Option<String>,
+    /// Also show how long new nodes waited for their release
+    #[arg(long)]
+    startup: bool,
     /// Show it again whenever it changes
     #[arg(long, short)]
     watch: bool,
@@ -51,6 +54,8 @@ struct Fleet {
     /// No `--selector` has left nodes out.
     #[serde(skip)]
     is_whole: bool,
+    #[serde(skip)]
+    shows_startup: bool,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -89,6 +94,7 @@ impl Status {
             overrides: Vec::new(),
             unclaimed: Vec::new(),
             is_whole: self.selector.is_none(),
+            shows_startup: self.startup,
         };
         for node in nodes {
             let selecting =

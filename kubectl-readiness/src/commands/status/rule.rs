@@ -38,6 +38,8 @@ pub struct RuleStatus {
     pub unreadable_override: Option<String>,
     overridden: usize,
     escalated: usize,
+    quarantined: usize,
+    pub quarantined_nodes: Vec<String>,
     /// In nodes, also if the rule has a percentage.
     max_held: Option<u32>,
     /// In a dry run.
@@ -70,6 +72,7 @@ pub struct Waiter {
     pub since: Option<Timestamp>,
     pub why: String,
     pub escalated: bool,
+    pub quarantined: bool,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -81,8 +84,9 @@ pub struct FailedNode {
 #[derive(PartialEq, Serialize)]
 pub struct Flapper {
     pub node: String,
-    /// In the last hour, as far as the Node remembers.
-    pub holds: usize,
+    pub holds: u32,
+    /// When the first of them began.
+    pub since: Timestamp,
 }
 
 /// From registration to release.
@@ -114,7 +118,8 @@ impl RuleStatus {
                 .released_failing_nodes
                 .extend(found.spared.map(|spared| FailedNode::spared(node, &found, spared)));
             let flaps = describe::flaps(node, rule, now);
-            status.flapping.extend(flaps.map(|holds| Flapper { node: clean(&node.name), holds }));
+            status.flapping.extend(flaps.map(|(holds, since)| Flapper { node: clean(&node.name), holds, since }));
+            status.quarantined_nodes.extend(found.judgement.is_quarantined().then(|| clean(&node.name)));
 
             let assessment = &found.judgement.assessment;
             let is_blocked = found.hold_state != HoldState::Released || would_hold;
@@ -149,6 +154,7 @@ impl RuleStatus {
             unreadable_override: rule.unreadable_override().map(clean),
             overridden: tally.overridden,
             escalated: tally.escalated,
+            quarantined: tally.quarantined,
             max_held: rule.max_held(),
             would_hold: status.would_hold_nodes.len(),
             startup: StartupTimes::of(rule, nodes),
@@ -171,6 +177,7 @@ impl Waiter {
             since,
             why: clean(found.judgement.explain(&node.annotations.ledger)),
             escalated: node.annotations.ledger.stuck(&found.judgement.rule.uid).is_some(),
+            quarantined: found.judgement.is_quarantined(),
         })
     }
 

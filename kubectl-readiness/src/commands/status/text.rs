@@ -27,7 +27,7 @@ impl Report for Fleet {
         self.write_holds(page);
         self.write_exceptions(page);
 
-        let mut startup = self.all(|rule| &rule.startup);
+        let mut startup = if self.shows_startup { self.all(|rule| &rule.startup) } else { Vec::new() };
         startup.sort_by_key(|(_, times)| Reverse(times.median_seconds));
         page.section(
             "From registration to release",
@@ -63,17 +63,18 @@ impl Fleet {
         page.section(
             "Waiting longest",
             &["NODE", "RULE", "STATE", "FOR", "WHY"],
-            waiting.into_iter().map(|(rule, Waiter { node, state, since, why, escalated })| {
-                let state = if *escalated { format!("{state}, escalated") } else { (*state).into() };
+            waiting.into_iter().map(|(rule, Waiter { node, state, since, why, escalated, quarantined })| {
+                let words = [Some(*state), quarantined.then_some("quarantined"), escalated.then_some("escalated")];
+                let state = Vec::from_iter(words.into_iter().flatten()).join(", ");
                 vec![node.clone(), rule.clone(), state, or_dash(since.map(age)), why.clone()]
             }),
         );
         let flapping = self.all(|rule| &rule.flapping).into_iter();
         page.section(
             "Flapping nodes",
-            &["NODE", "RULE", "HOLDS IN THE LAST HOUR"],
+            &["NODE", "RULE", "HOLDS", "IN THE LAST"],
             flapping
-                .map(|(rule, Flapper { node, holds })| vec![node.clone(), rule.clone(), holds.to_string()]),
+                .map(|(rule, Flapper { node, holds, since })| vec![node.clone(), rule.clone(), holds.to_string(), age(*since).to_string()]),
         );
     }
 
@@ -126,6 +127,11 @@ impl RuleStatus {
         }
         if let Some(fault) = &self.unreadable_override {
             page.paragraph(paint(DOUBTFUL, format!("Note that {fault}")));
+        }
+        if !self.quarantined_nodes.is_empty() {
+            let nodes = page.names(&self.quarantined_nodes);
+            page.paragraph(paint(DOUBTFUL, format!("{name} has quarantined {nodes}.")));
+            page.line(format!("  Once one is mended: kubectl readiness acknowledge NODE --rule {name} --reason ..."));
         }
         if self.released_failing > 0 {
             let nodes = count(self.released_failing, "node");

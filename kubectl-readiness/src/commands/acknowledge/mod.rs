@@ -1,7 +1,9 @@
-//! `acknowledge`: a person says that what a probe has on record has been dealt with.
+//! `acknowledge`: a person says that what a probe has on record has been dealt with, or ends a quarantine.
+
+mod quarantine;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use rules::{NodeView, bookmark::Acknowledgement, duration::whole_seconds};
 use serde::Serialize;
@@ -16,17 +18,21 @@ use crate::{
     output::{Output, Page, Report, clean},
 };
 
-/// End a failure that is on record, or accept a node's hardware as it is now
+/// End a quarantine or a failure that is on record, or accept a node's hardware as it is now
 ///
 /// The log lines, restarts and errors that the Node shows count no more, and a device that is gone, down or slower is
 /// the new normal. Anything later fails the condition again.
 #[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["condition", "rule"]))]
 pub struct Acknowledge {
     #[arg(value_parser = node_name)]
     node: String,
     /// The condition that is failing
     #[arg(long, value_parser = not_blank)]
-    condition: String,
+    condition: Option<String>,
+    /// The rule that has quarantined the node
+    #[arg(long, value_parser = not_blank)]
+    rule: Option<String>,
     /// Why, for whoever looks at the node next
     #[arg(long, value_parser = reason)]
     reason: String,
@@ -52,8 +58,9 @@ struct Acknowledged {
 impl Acknowledge {
     pub async fn run(self, cluster: &Cluster) -> Result<Answer> {
         let (node, now) = (cluster.node(&self.node).await?, Timestamp::now());
+        let Some(condition) = &self.condition else { return self.end_quarantine(cluster, node, now).await };
         // Read once, and not again after a conflict: a newer line is one that the person has not seen.
-        let seen = node.annotations.agent.as_ref().zip(node.standing_failure(&self.condition));
+        let seen = node.annotations.agent.as_ref().zip(node.standing_failure(condition));
         let failure = seen.map(|(_, (_, failure))| clean(format!("{}: {}", failure.reason, failure.message)));
         let word = seen.map(|(agent, (source, failure))| Acknowledgement {
             boot_id: agent.boot_id.clone(),
@@ -62,32 +69,32 @@ impl Acknowledge {
             time: whole_seconds(now),
             reason: self.reason.clone(),
         });
-        let plan = |node: &NodeView| Some(self.write(node, word.clone()?));
+        let plan = |node: &NodeView| Some(write(node, condition, word.clone()?));
         let Written { after: node, .. } = guarded(cluster, node, self.dry_run, plan).await?;
 
         let others = node.annotations.agent.iter().flat_map(|record| record.bookmarks.keys());
         let others =
-            others.filter(|other| **other != self.condition && node.standing_failure(other).is_some());
+            others.filter(|other| *other != condition && node.standing_failure(other).is_some());
         self.output.show(&Acknowledged {
             dry_run: self.dry_run.on,
             node: clean(&node.name),
-            condition: clean(&self.condition),
+            condition: clean(condition),
             failure,
             others: others.map(clean).collect(),
             agent_trouble: Agents::read(cluster, Some(&node.name)).await.health(&node, now).trouble(),
         })?;
         Ok(word.is_some().into())
     }
+}
 
-    fn write(&self, node: &NodeView, word: Acknowledgement) -> Write {
+fn write(node: &NodeView, condition: &str, word: Acknowledgement) -> Write {
         let mut all = node.annotations.acknowledged.clone().unwrap_or_default();
         all.retain(|_, earlier| earlier.boot_id == word.boot_id);
-        all.insert(self.condition.clone(), word);
+        all.insert(condition.to_owned(), word);
         let annotations = json!({Acknowledgement::key(): json!(all).to_string()});
         Write::Node(
             json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}}),
         )
-    }
 }
 
 impl Report for Acknowledged {
