@@ -159,7 +159,7 @@ spec:
                 maxLength: 32
                 type: string
               maxHeld:
-                description: "The most nodes that the rule may take out of service at once: a number, or a percentage of the matched nodes such as 30%. Nodes that register tainted or reboot do not count."
+                description: "The most nodes that the rule may take out of service at once: a number, or a percentage such as 30% of its nodes that have been open to pods. Nodes that register tainted, reboot or are cordoned do not count. If omitted, 10% for NoExecute and otherwise 100%, which is no limit."
                 maxLength: 16
                 maximum: 2147483647.0
                 minimum: 1.0
@@ -583,6 +583,16 @@ spec:
                     type: integer
                   released:
                     description: Nodes that this rule does not keep pods from.
+                    format: int32
+                    type: integer
+                  releasedFailing:
+                    description: "Released nodes that fail the conditions now: their bootstrap is complete, or the rule is overridden or suspended."
+                    format: int32
+                    type: integer
+                  served:
+                    description: >-
+                      Matched nodes that have been open to pods at some time. A maxHeld in percent is
+                      a share of these.
                     format: int32
                     type: integer
                 required:
@@ -1071,8 +1081,8 @@ spec:
         object.spec.taint.effect != 'NoExecute' || has(object.spec.maxHeld) ||
         has(dyn(object.metadata).deletionTimestamp)
       message: >-
-        this NoExecute rule has no spec.maxHeld, so one fault that all its nodes share evicts their pods at once;
-        set spec.maxHeld to the number of nodes that you can lose
+        this NoExecute rule has no spec.maxHeld, so it holds at most 10% of its nodes at a time;
+        set spec.maxHeld to what you can lose, or to "100%" for no limit
 ---
 # Source: node-readiness/templates/fence-nodes.yaml
 apiVersion: admissionregistration.k8s.io/v1
