@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use clap::Subcommand;
 
 use super::Answer;
@@ -19,7 +19,7 @@ pub enum Import {
     ///
     /// It exits with 1 if something could not carry over, and says what on stderr.
     Npd {
-        /// A monitor's JSON file, a folder of them, or - for stdin
+        /// A monitor's JSON, manifests or Helm values that hold monitors, a folder of those, or - for stdin
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
@@ -27,15 +27,12 @@ pub enum Import {
 
 impl Import {
     pub fn run(self) -> Result<Answer> {
-        let (Self::Npd { files }, mut import) = (self, Npd::default());
-        for source in manifest::sources(&files, manifest::Depth::Top)? {
-            import.add(&source.name, &source.bytes).with_context(|| clean(&source.name))?;
-        }
+        let Self::Npd { files } = self;
+        let sources = manifest::sources(&files, manifest::Depth::Top)?;
+        // An error may quote the file.
+        let import = Npd::of(&sources).map_err(|error| anyhow!(clean(error)))?;
         print(&import.to_yaml()?)?;
-        import
-            .programs
-            .iter()
-            .for_each(|path| note(clean(format!("note: {path} must be on each host, at that path"))));
+        import.notes.iter().for_each(|text| note(clean(format!("note: {text}"))));
         import.losses.iter().for_each(|loss| note(clean(format!("not carried over: {loss}"))));
         Ok(import.losses.is_empty().into())
     }

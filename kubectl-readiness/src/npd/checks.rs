@@ -3,61 +3,66 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use rules::duration;
 use serde_json::{Value, json};
 
-use super::monitor::{Monitor, Rule};
+use super::{
+    draft::Member,
+    file_name, go_regex,
+    monitor::{BUFFER_LINES, Monitor, Rule, Span},
+};
 
-/// The detector's own defaults.
-const BUFFER_LINES: u32 = 10;
-const INTERVAL: &str = "30s";
-const TIMEOUT: &str = "5s";
+const HEALTH_CHECK_SECONDS: u64 = 10;
 const JOURNAL_FOLDERS: [&str; 2] = ["/var/log/journal", "/run/log/journal"];
 
 #[derive(Default)]
 pub struct Translation {
-    /// Each is a kind with its fields.
-    pub checks: Vec<(&'static str, Value)>,
-    pub interval: Option<String>,
-    pub timeout: Option<String>,
+    pub members: Vec<Member>,
+    pub interval: Option<Span>,
+    pub timeout: Option<Span>,
     /// What the checks do differently.
     pub losses: Vec<String>,
 }
 
 pub fn translate(monitor: &Monitor, rule: &Rule) -> Result<Translation> {
-    let (config, mut translation) =
-        (monitor.plugin_config.clone().unwrap_or_default(), Translation::default());
-    let mut log = match monitor.plugin.as_deref().unwrap_or_default() {
+    let (source, (interval, timeout)) = (&monitor.log, (rule.interval.clone(), rule.timeout.clone()));
+    let mut translation = Translation { interval, timeout, ..Translation::default() };
+    let mut log = match &*monitor.plugin {
         "kmsg" => json!({"from": "kernel"}),
         "journald" => {
-            let source = config.source.context("`pluginConfig.source` is missing")?;
-            translation.journal(&source, monitor.log_path.as_deref())
+            let identifier = source.journal_source.as_ref().context("`pluginConfig.source` is missing")?;
+            translation.journal(identifier, source.path.as_deref())
         }
-        "filelog" => {
-            json!({"from": monitor.log_path.as_ref().context("`logPath` is missing")?, "extract": config.message})
-        }
-        "custom" => {
-            translation.interval = config.invoke_interval.or(Some(INTERVAL.into()));
-            translation.timeout = rule.timeout.clone().or(config.timeout).or(Some(TIMEOUT.into()));
-            translation.plugin(rule)?;
-            return Ok(translation);
-        }
-        other => bail!("there is no plugin {other:?}"),
+        "filelog" => json!({
+            "from": on_host(source.path.as_ref().context("`logPath` is missing")?),
+            "extract": source.message.as_deref().map(go_regex::translate).transpose()?,
+        }),
+        _ => return translation.plugin(rule).map(|()| translation),
     };
-    let skipped = Vec::from_iter(monitor.skip_list.iter().flatten().map(|text| regex_lite::escape(text)));
+    let skipped = Vec::from_iter(source.skip_list.iter().map(|text| regex_lite::escape(text)));
     log["ignore"] = json!((!skipped.is_empty()).then(|| skipped.join("|")));
+    log["ignoreFirst"] = json!(source.delay.as_ref().map(|delay| &delay.text));
     let text = rule.pattern.as_ref().context("`pattern` is missing")?;
-    log["patterns"] = json!([pattern(text, &rule.reason, monitor.buffer_size.unwrap_or(BUFFER_LINES))]);
-    translation.checks.push(("log", log));
+    log["patterns"] = json!([pattern(text, rule, source.buffer_lines)?]);
+    translation.push(rule, "log", log);
     Ok(translation)
 }
 
+/// The detector's pod has the node under /host and runs in /. A probe's paths are the node's own.
+fn on_host(path: &str) -> String {
+    let below_root = path.strip_prefix("/host/").or(path.strip_prefix("./"));
+    below_root.map_or(path.into(), |rest| format!("/{rest}"))
+}
+
 /// The detector's pattern must reach the end of the newest line, which it has trimmed.
-fn pattern(text: &str, reason: &str, buffer_lines: u32) -> Value {
+fn pattern(text: &str, rule: &Rule, buffer_lines: usize) -> Result<Value> {
+    let text = go_regex::translate(text)?;
     let end = if text.ends_with(".*") && !text.ends_with("\\.*") { "" } else { " *$" };
-    let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
-    let spans = ["\\n", "\n", "(?s"].iter().any(|sign| text.replace("[^\\n]", "").contains(sign));
-    json!({"matches": format!("{text}{end}"), "reason": reason, "lines": spans.then_some(buffer_lines.max(1))})
+    let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text.as_str());
+    let line_break = regex_lite::Regex::new(r"\\n|\(\?[imU]*s|\[\\s\\S\]|\[\\S\\s\]")?;
+    let spans = line_break.is_match(&text.replace("[^\\n]", ""));
+    Ok(
+        json!({"matches": format!("{text}{end}"), "reason": rule.reason, "lines": spans.then_some(buffer_lines)}),
+    )
 }
 
 /// health-checker uses `grep -i`, to which these signs are operators only after a backslash.
@@ -71,9 +76,13 @@ fn from_grep(text: &str) -> String {
 }
 
 impl Translation {
+    fn push(&mut self, rule: &Rule, kind: &'static str, fields: Value) {
+        self.members.push(Member { reason: rule.reason.clone(), kind, fields });
+    }
+
     fn journal(&mut self, source: &str, folder: Option<&str>) -> Value {
-        if let Some(folder) =
-            folder.filter(|it| !it.is_empty() && !JOURNAL_FOLDERS.contains(&it.trim_end_matches('/')))
+        if let Some(folder) = folder
+            .filter(|it| !it.is_empty() && !JOURNAL_FOLDERS.contains(&on_host(it).trim_end_matches('/')))
         {
             self.losses.push(format!("the journal in {folder}; the probe reads the host's own"));
         }
@@ -85,29 +94,23 @@ impl Translation {
     }
 
     fn plugin(&mut self, rule: &Rule) -> Result<()> {
-        let (path, args) =
-            (rule.path.as_ref().context("`path` is missing")?, rule.args.as_deref().unwrap_or_default());
-        let mut flags = Flags::of(args);
-        match path.rsplit(['/', '\\']).next().unwrap_or_default() {
-            "log-counter" => self.log_counter(&mut flags, &rule.reason)?,
-            "health-checker" => self.health_checker(&mut flags, &rule.reason)?,
-            name if name.ends_with(".exe") || name.ends_with(".ps1") => {
+        let (path, mut flags) = (rule.path.as_ref().context("`path` is missing")?, Flags::of(&rule.args));
+        match file_name(path) {
+            "log-counter" => self.log_counter(&mut flags, rule)?,
+            "health-checker" => self.health_checker(&mut flags, rule)?,
+            name if [".exe", ".ps1", ".cmd", ".bat"].iter().any(|ending| name.ends_with(ending)) => {
                 bail!("there is no agent for Windows")
             }
             _ => {
-                // The detector's image runs in /, as a command does.
-                let path =
-                    path.strip_prefix("./").map_or_else(|| path.clone(), |relative| format!("/{relative}"));
-                self.checks.push(("exec", json!({"command": ([&[path], args].concat())})));
+                self.push(rule, "exec", json!({"command": ([&[on_host(path)], &rule.args[..]].concat())}));
                 return Ok(());
             }
         }
-        self.losses
-            .extend(flags.0.into_keys().filter(|flag| flag != "v").map(|flag| format!("the flag --{flag}")));
+        self.losses.extend(flags.0.into_keys().map(|flag| format!("the flag --{flag}")));
         Ok(())
     }
 
-    fn log_counter(&mut self, flags: &mut Flags, reason: &str) -> Result<()> {
+    fn log_counter(&mut self, flags: &mut Flags, rule: &Rule) -> Result<()> {
         let source = flags.take("journald-source").context("--journald-source is missing")?;
         let (text, revert) =
             (flags.take("pattern").context("--pattern is missing")?, flags.take("revert-pattern"));
@@ -123,50 +126,51 @@ impl Translation {
                 None => ("log", log),
             };
         if kind == "log" {
-            fields["patterns"] = json!([pattern(&text, reason, BUFFER_LINES)]);
+            fields["patterns"] = json!([pattern(&text, rule, BUFFER_LINES)?]);
             if let Some(revert) = revert {
-                fields["clearedBy"] = pattern(&revert, reason, 1)["matches"].take();
+                fields["clearedBy"] = pattern(&revert, rule, 1)?["matches"].take();
                 self.losses.push("--revert-pattern took back one match; `clearedBy` takes back all".into());
             }
-            self.interval = None;
-        } else {
-            self.interval = Some(INTERVAL.into());
+            // The log is followed, so there is no run to repeat or to limit.
+            (self.interval, self.timeout) = (None, None);
         }
-        self.timeout = None;
         fields["count"] = json!(count);
         (fields["within"], fields["ignoreFirst"]) =
-            (json!(flags.span("lookback")), json!(flags.span("delay")));
-        self.checks.push((kind, fields));
+            (json!(flags.span("lookback")?.map(|it| it.text)), json!(flags.span("delay")?.map(|it| it.text)));
+        self.push(rule, kind, fields);
         Ok(())
     }
 
-    fn health_checker(&mut self, flags: &mut Flags, reason: &str) -> Result<()> {
+    fn health_checker(&mut self, flags: &mut Flags, rule: &Rule) -> Result<()> {
         let component = flags.take("component").unwrap_or("kubelet".into());
         let socket = flags.take("cri-socket-path").unwrap_or("/var/run/containerd/containerd.sock".into());
-        self.checks.push(match &*component {
+        let (kind, fields) = match &*component {
             "kubelet" => ("http", json!({"url": "http://localhost:10248/healthz"})),
-            "kube-proxy" => ("http", json!({"url": "http://localhost:10256/healthz"})),
+            // Its /healthz fails on purpose while an autoscaler drains the node.
+            "kube-proxy" => ("http", json!({"url": "http://localhost:10256/livez"})),
             "docker" => (
                 "http",
                 json!({"url": "http://docker/containers/json?limit=1", "socket": "/var/run/docker.sock"}),
             ),
-            "cri" => ("cri", json!({"socket": socket.trim_start_matches("unix://")})),
+            "cri" => ("cri", json!({"socket": on_host(socket.trim_start_matches("unix://"))})),
             other => bail!("health-checker has no component {other:?}"),
-        });
-        self.timeout = flags.span("health-check-timeout").or(Some("10s".into()));
+        };
+        self.push(rule, kind, fields);
+        let own_timeout = flags.span("health-check-timeout")?.unwrap_or(Span::seconds(HEALTH_CHECK_SECONDS));
+        self.timeout = self.timeout.take().map(|timeout| timeout.min(own_timeout));
         let service = flags.take("service").or(flags.take("systemd-service"));
         let unit = service.unwrap_or(if component == "cri" { "containerd".into() } else { component });
-        let within = flags.span("loopback-time");
+        let within = flags.span("loopback-time")?.map(|it| it.text);
         for given in flags.0.remove("log-pattern").unwrap_or_default().iter().flat_map(|all| all.split(',')) {
             let (count, text) = given.split_once(':').context("--log-pattern is not COUNT:PATTERN")?;
             let (count, patterns) = (
                 count.parse::<u32>().context("--log-pattern")?,
-                [json!({"matches": from_grep(text), "reason": reason})],
+                [json!({"matches": from_grep(text), "reason": rule.reason})],
             );
             let mut log = json!({"from": "journal", "unit": unit, "patterns": patterns, "count": count, "within": within});
             // It counts from the unit's last start.
             log["clearedBy"] = json!("^Started ");
-            self.checks.push(("log", log));
+            self.push(rule, "log", log);
         }
         if flags
             .take("enable-repair")
@@ -175,8 +179,10 @@ impl Translation {
             self.losses.push(format!(
                 "repair (--enable-repair): the agent never restarts {unit}; leave that to systemd"
             ));
+        } else {
+            // It only delays a repair.
+            flags.take("cooldown-time");
         }
-        flags.0.retain(|flag, _| !["cooldown-time", "crictl-path", "cri-timeout"].contains(&&**flag));
         Ok(())
     }
 }
@@ -202,7 +208,8 @@ impl Flags {
     }
 
     /// Zero means none.
-    fn span(&mut self, flag: &str) -> Option<String> {
-        self.take(flag).filter(|text| !duration::parse(text).is_ok_and(|span| span.is_zero()))
+    fn span(&mut self, flag: &str) -> Result<Option<Span>> {
+        let span = self.take(flag).map(Span::try_from).transpose().with_context(|| format!("--{flag}"))?;
+        Ok(span.filter(|span| !span.length.is_zero()))
     }
 }

@@ -1,56 +1,36 @@
 //! node-problem-detector's monitors, as probes (docs/from-node-problem-detector.md).
 
 mod checks;
+mod draft;
+mod fields;
+mod find;
+mod go_regex;
 mod monitor;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use probe_config::ProbeSet;
-use rules::duration;
+use regex_lite::Regex;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::{
-    checks::{Translation, translate},
-    monitor::{Lifetime, Monitor, Rule},
+    draft::{Draft, Probe},
+    fields::Field,
+    find::Contents,
+    monitor::{Monitor, Rule},
 };
+use crate::manifest::{Found, Source};
 
 #[derive(Default)]
 pub struct Import {
     drafts: Vec<Draft>,
-    /// Those that the detector had in its image.
-    pub programs: BTreeSet<String>,
+    /// The words of each plugin's command.
+    commands: Vec<Vec<String>>,
+    /// What the user should know, although nothing is lost.
+    pub notes: BTreeSet<String>,
     pub losses: Vec<String>,
-}
-
-/// The rules for one condition, or for one reason of Events from one source.
-#[derive(Clone, Default)]
-struct Draft {
-    condition: Option<String>,
-    event: Option<String>,
-    pass_reason: Option<String>,
-    interval: Option<String>,
-    timeout: Option<String>,
-    members: Vec<Member>,
-}
-
-#[derive(Clone)]
-struct Member {
-    reason: String,
-    kind: &'static str,
-    fields: Value,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Probe {
-    #[serde(flatten)]
-    name: Value,
-    #[serde(flatten)]
-    settings: Value,
-    #[serde(flatten)]
-    check: Value,
 }
 
 #[derive(Serialize)]
@@ -59,138 +39,146 @@ struct ProbeFile {
 }
 
 impl Import {
-    pub fn add(&mut self, file: &str, bytes: &[u8]) -> Result<()> {
-        // As YAML, which allows the trailing commas that some monitors have.
-        let options = serde_saphyr::options! { with_snippet: false };
-        let monitor: Monitor = serde_saphyr::from_slice_with_options(bytes, options)?;
-        if monitor.plugin.is_none() {
-            ensure!(monitor.invoke_interval.is_some(), "it has no `plugin`, so it is no monitor");
-            self.losses.push(format!("{file}: system statistics; Prometheus' node-exporter serves those"));
-            return Ok(());
+    pub fn of(sources: &[Source]) -> Result<Self> {
+        let (mut import, mut contents) = (Self::default(), Contents::default());
+        for source in sources {
+            let before = contents.monitors.len();
+            contents.add(source)?;
+            if contents.monitors.len() == before && source.found == Found::ByName {
+                import.notes.insert(format!("{} has no monitor", source.name));
+            }
         }
-        let rules = monitor.rules.as_deref().unwrap_or_default();
-        for (index, rule) in rules.iter().enumerate() {
+        if contents.monitors.is_empty() {
+            let names = Vec::from_iter(sources.iter().map(|source| &*source.name)).join(", ");
+            let wanted = match Vec::from_iter(contents.listed).join(", ") {
+                paths if paths.is_empty() => {
+                    "a monitor's JSON, or the ConfigMap or Helm values that hold it".into()
+                }
+                paths => format!("the files that the detector runs: {paths}"),
+            };
+            bail!(
+                "there is no monitor in {}; give {wanted}",
+                if names.is_empty() { "that folder" } else { &names }
+            );
+        }
+        let mut seen = Vec::<&Value>::new();
+        for root in &contents.monitors {
+            // A folder often has the same monitor as a file and in a ConfigMap.
+            if !seen.contains(&&root.document.value) {
+                seen.push(&root.document.value);
+                import.add_monitor(root)?;
+            }
+        }
+        import.check_commands(&contents)?;
+        import.check_listed(&contents);
+        Ok(import)
+    }
+
+    pub fn to_yaml(&self) -> Result<String> {
+        probe_file(&self.drafts).context("the probes do not fit in one file; import fewer monitors at once")
+    }
+
+    fn add_monitor(&mut self, root: &Field) -> Result<()> {
+        let (mut monitor, commands_before) = (Monitor::read(root)?, self.commands.len());
+        for rule in &monitor.rules {
             let losses = self
                 .add_rule(&monitor, rule)
                 .unwrap_or_else(|error| vec![format!("the whole rule: {error:#}")]);
-            self.losses.extend(
-                losses.iter().map(|loss| format!("{file}: rules[{index}] ({}): {loss}", rule.reason)),
-            );
+            self.losses.extend(losses.iter().map(|loss| format!("{}: {loss}", rule.place)));
         }
-        for name in monitor.conditions.iter().flatten().map(|condition| &condition.r#type) {
-            if !rules.iter().any(|rule| rule.condition.as_ref() == Some(name)) {
-                self.losses.push(format!("{file}: the condition {name}, which no rule sets"));
+        for condition in &monitor.conditions {
+            if !monitor.rules.iter().any(|rule| rule.condition.as_ref() == Some(&condition.name)) {
+                self.losses.push(format!("{}: no rule sets {}", condition.place, condition.name));
             }
         }
+        // The detector's own programs become kinds that start no process, so they do not count.
+        let (plugins, limit) = (self.commands.len() - commands_before, monitor.concurrency);
+        if plugins > limit {
+            self.losses.push(format!(
+                "{root}: pluginConfig.concurrency: the detector runs {limit} at a time; \
+                 the agent may run all {plugins} plugins at once"
+            ));
+        }
+        self.losses.append(&mut monitor.losses);
         Ok(())
     }
 
     /// Returns what is lost of it. After an error nothing has changed.
     fn add_rule(&mut self, monitor: &Monitor, rule: &Rule) -> Result<Vec<String>> {
-        let Translation { checks, interval, timeout, mut losses } = translate(monitor, rule)?;
-        let members =
-            checks.into_iter().map(|(kind, fields)| Member { reason: rule.reason.clone(), kind, fields });
-        let members = Vec::from_iter(members);
-        let mut draft = Draft::default();
-        if rule.r#type == Lifetime::Permanent {
+        let (translation, mut draft) = (checks::translate(monitor, rule)?, Draft::default());
+        let stand_in = if rule.pattern.is_some() { "LogMatched" } else { "CommandFailed" };
+        if rule.is_permanent {
             let name = rule.condition.as_ref().context("`condition` is missing")?;
-            let declared = monitor.conditions.iter().flatten().find(|condition| condition.r#type == *name);
-            draft.pass_reason = declared.and_then(|it| it.reason.clone()).filter(|reason| !reason.is_empty());
-            draft.condition = Some(name.clone());
+            let declared = monitor.conditions.iter().find(|condition| condition.name == *name);
+            (draft.condition, draft.pass_reason) =
+                (Some(name.clone()), declared.and_then(|it| it.reason.clone()));
         } else {
-            draft.event = Some(rule.reason.clone());
+            draft.event = Some(rule.reason.clone().unwrap_or(stand_in.into()));
         }
-        let is_sibling = |other: &Draft| {
-            (&other.condition, &other.event) == (&draft.condition, &draft.event)
-                && (other.condition.is_some()
-                    || members.iter().all(|member| other.members[0].takes_patterns_of(member)))
-        };
-        let place = self.drafts.iter().position(is_sibling);
-        let mut draft = place.map_or(draft, |place| self.drafts[place].clone());
-        let length = |span: &String| duration::parse(span).ok();
-        draft.interval = draft.interval.into_iter().chain(interval).min_by_key(length);
-        draft.timeout = draft.timeout.into_iter().chain(timeout).max_by_key(length);
-        members.iter().for_each(|member| losses.extend(draft.merge(member.clone())));
+        let command = translation.members.iter().find_map(|member| member.fields.get("command").cloned());
+        let index = self.drafts.iter().position(|other| other.takes(&draft, &translation.members));
+        let mut draft = index.map_or(draft, |index| self.drafts[index].clone());
+        let losses = draft.add(translation);
+        probe_file(std::slice::from_ref(&draft))?;
 
-        let file = json!({"probes": [draft.probe()]}).to_string();
-        ProbeSet::default().with_file("".as_ref(), file.as_bytes()).map_err(|error| anyhow!(error.cause))?;
-        self.programs
-            .extend(members.iter().filter_map(|member| member.fields["command"][0].as_str().map(Into::into)));
-        match place {
-            Some(place) => self.drafts[place] = draft,
+        self.commands.extend(command.map(serde_json::from_value::<Vec<String>>).transpose()?);
+        if rule.reason.is_none() {
+            let reason = draft.event.as_deref().unwrap_or("the probe's own");
+            self.notes.insert(format!("{}: it has no reason, so it gets {reason}", rule.place));
+        }
+        match index {
+            Some(index) => self.drafts[index] = draft,
             None => self.drafts.push(draft),
         }
         Ok(losses)
     }
 
-    pub fn to_yaml(&self) -> Result<String> {
-        Ok(serde_saphyr::to_string(&ProbeFile { probes: self.drafts.iter().map(Draft::probe).collect() })?)
-    }
-}
-
-impl Draft {
-    /// Returns what is lost by it.
-    fn merge(&mut self, new: Member) -> Option<String> {
-        if let Some(same) = self.members.iter_mut().find(|member| member.takes_patterns_of(&new)) {
-            same.fields["patterns"].as_array_mut()?.push(new.fields["patterns"][0].clone());
-            return (new.fields["count"].as_u64() > Some(1))
-                .then(|| "its own count; its matches are added to another pattern's".into());
+    /// A plugin now runs in the node's root, where there is no /host.
+    fn check_commands(&mut self, contents: &Contents) -> Result<()> {
+        let under_host = Regex::new(r"(^|[^\w/.]|(^|\s)-\w)/host\b")?;
+        let mut users = BTreeSet::new();
+        for command in &self.commands {
+            let Some((program, args)) = command.split_first() else { continue };
+            self.notes.insert(format!(
+                "{program} must be on each host, at that path; it sees the node at /, and not under /host"
+            ));
+            if args.iter().any(|arg| under_host.is_match(arg)) {
+                users.insert(format!("an argument of {program}"));
+            }
+            let words = Vec::from_iter(command.iter().flat_map(|arg| arg.split_whitespace()).map(file_name));
+            let scripts = contents.scripts.iter().filter(|(name, _)| words.contains(&&**name));
+            users.extend(scripts.filter(|(_, text)| under_host.is_match(text)).map(|(name, _)| name.clone()));
         }
-        let counts = |member: &Member| ["log", "restarts"].contains(&member.kind);
-        if counts(&new) && self.members.iter().any(counts) {
-            return Some(
-                "its pattern; a condition has one log, count and window, so give this one its own".into(),
-            );
+        let advice = "a plugin now runs in the node's own root, so take /host out of it";
+        self.losses.extend(users.iter().map(|user| format!("/host, under which {user} looks: {advice}")));
+        Ok(())
+    }
+
+    /// Compares the monitors that were found with those that the detector is told to run.
+    fn check_listed(&mut self, Contents { monitors, listed, .. }: &Contents) {
+        let is_at = |root: &Field, path: &str| {
+            file_name(path)
+                == if root.monitor.is_empty() { file_name(&root.document.file) } else { &root.monitor }
+        };
+        for path in listed.iter().filter(|path| !monitors.iter().any(|root| is_at(root, path))) {
+            self.losses
+                .push(format!("{path}: the detector runs it, but it is not in these files; give it too"));
         }
-        self.members.push(new);
-        None
-    }
-
-    fn probe(&self) -> Probe {
-        let is_condition = self.condition.is_some();
-        let polls = self.members.iter().any(|member| member.kind != "log");
-        let settings = json!({
-            "invert": is_condition.then_some(true),
-            "passReason": self.pass_reason,
-            "interval": self.interval,
-            "retryInterval": self.interval.as_ref().filter(|_| is_condition),
-            "timeout": self.timeout,
-            // The detector believes the first failure.
-            "failureThreshold": (is_condition && polls).then_some(1),
-        });
-        // A log's patterns have reasons of their own.
-        let check = |Member { reason, kind, fields }: &Member| json!({*kind: fields, "failReason": (is_condition && *kind != "log").then_some(reason)});
-        let check = match &self.members[..] {
-            [only] => check(only),
-            several => json!({"all": Vec::from_iter(several.iter().map(check))}),
-        };
-        let name = json!({"condition": self.condition, "event": self.event});
-        let [name, settings, check] = [name, settings, check].map(without_nulls);
-        Probe { name, settings, check }
+        for root in
+            monitors.iter().filter(|root| !listed.is_empty() && !listed.iter().any(|it| is_at(root, it)))
+        {
+            self.notes.insert(format!("{root}: nothing here tells the detector to run it; is it wanted?"));
+        }
     }
 }
 
-impl Member {
-    /// Whether both are logs that differ in nothing else.
-    fn takes_patterns_of(&self, other: &Self) -> bool {
-        let rest = |member: &Self| {
-            let mut fields = member.fields.clone();
-            fields["patterns"].take();
-            fields["count"] = json!(fields["count"].as_u64().unwrap_or(1));
-            without_nulls(fields)
-        };
-        (self.kind, other.kind) == ("log", "log") && rest(self) == rest(other)
-    }
+/// The text of a file with these probes, if the agent would load it.
+fn probe_file(drafts: &[Draft]) -> Result<String> {
+    let text = serde_saphyr::to_string(&ProbeFile { probes: drafts.iter().map(Draft::probe).collect() })?;
+    ProbeSet::default().with_file("".as_ref(), text.as_bytes()).map_err(|error| anyhow!(error.cause))?;
+    Ok(text)
 }
 
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => fields
-            .into_iter()
-            .filter(|(_, it)| !it.is_null())
-            .map(|(name, it)| (name, without_nulls(it)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        scalar => scalar,
-    }
+fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or_default()
 }
