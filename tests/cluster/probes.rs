@@ -372,7 +372,9 @@ async fn the_failure_threshold_outlasts_a_restart_and_an_edit_but_not_a_reboot()
 
         agent.write_probes(probes("missing"));
         wait_failures(&agent, 3.0).await;
-        agent.restart().await;
+        // It is not ready, since its edited probe has no verdict.
+        agent.terminate().await;
+        agent.respawn();
         wait_failures(&agent, 3.0).await;
         assert_eq!(recorder.condition_history(UP).await, [passing]);
 
@@ -405,7 +407,7 @@ async fn every_example_loads_renders_and_is_admitted() {
     let cluster = Cluster::shared().await;
     let folders = fs::read_dir(repo("deploy/examples")).unwrap().map(|entry| entry.unwrap().path());
     let folders: Vec<_> = folders.filter(|path| path.is_dir()).collect();
-    assert_eq!(folders.len(), 6);
+    assert_eq!(folders.len(), 9);
     for folder in folders {
         let (probe_file, rule_file) = (folder.join("probes.yaml"), folder.join("rule.yaml"));
         let rule = yaml(&fs::read_to_string(&rule_file).unwrap());

@@ -159,7 +159,9 @@ impl Fleet {
             let launch = if node.ends_with("daemonset") { launch.daemonset() } else { launch };
             self.agents.insert(node.into(), launch.spawn().await);
         }
-        join_all(nodes.iter().map(|node| self.agents[*node].ready())).await;
+        // An updated agent is not ready while one of its probes has no verdict.
+        let decided = nodes.iter().filter(|node| !node.starts_with("waiting"));
+        join_all(decided.map(|node| self.agents[*node].ready())).await;
         // The last agent has exited, so a later heartbeat is this one's.
         let later = Timestamp::now() + SignedDuration::from_secs(2);
         let is_fresh =

@@ -113,7 +113,8 @@ async fn a_removed_probe_loses_its_condition_but_a_broken_edit_changes_nothing()
     agent.write_probes("probes: []");
     scene.wait_node(&scene.name, "no condition", |node| node.condition(CONDITION).is_none()).await;
     assert_eq!(scene.story().await, ["free absent", "free True", "held True", "held absent"]);
-    agent.ready().await;
+    let (status, why) = agent.get("/readyz").await;
+    assert_eq!((status, why.trim()), (503, "updated probes no longer pass: example.com/Ready"));
 }
 
 #[tokio::test]

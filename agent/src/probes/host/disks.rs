@@ -44,7 +44,7 @@ impl Disks {
 
     /// Likewise for the Btrfs that was mounted from `source`, which may have more devices.
     pub fn add_btrfs(&self, source: &str, names: &mut Names) {
-        names.insert(source.into());
+        names.insert(btrfs_on(source));
         let all = self.sys.join("fs/btrfs");
         let has_source = |folder: &PathBuf| list(&folder.join("devices")).iter().any(|name| name == source);
         let Some(folder) = list(&all).iter().map(|uuid| all.join(uuid)).find(has_source) else {

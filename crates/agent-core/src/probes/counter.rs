@@ -182,7 +182,7 @@ impl Counter {
             return;
         }
         self.causes
-            .retain(|(_, whose), cause| whose.is_none() || cause.end_through(position));
+            .retain(|(_, whose), cause| whose.as_ref() != Some(&component) || cause.end_through(position));
         let through = self.cleared.entry(component).or_default();
         *through = position.max(*through);
         if self.cleared.len() > COMPONENTS {
