@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 makes a draft release. Every step that builds is a script in release/.
+# A tag such as v0.3.0 makes a draft release. Every step that builds is a script in release/.
 name: Release
 
 on:
@@ -24,13 +24,14 @@ jobs:
     strategy:
       matrix:
         include:
-          # The oldest C library on offer, since the packages are linked to it.
-          - {runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu}
-          - {runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu}
+          # The packages are linked to the C library that they are built with, and the runners' own is too new.
+          - {runner: ubuntu-24.04, container: "rust:1.95-bookworm", target: x86_64-unknown-linux-gnu}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm", target: aarch64-unknown-linux-gnu}
           - {runner: macos-latest, target: aarch64-apple-darwin}
           - {runner: macos-latest, target: x86_64-apple-darwin}
           - {runner: windows-latest, target: x86_64-pc-windows-msvc}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       TARGET: ${{ matrix.target }}
     steps:
@@ -42,7 +43,9 @@ jobs:
         run: grep "^version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
       - if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install --yes dpkg-dev rpm
+        run: |
+          apt-get update && apt-get install --yes dpkg-dev rpm
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: release/build "$TARGET"
       - uses: actions/upload-artifact@v4
         with:

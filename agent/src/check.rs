@@ -111,10 +111,12 @@ pub async fn run(args: Args) -> ExitCode {
     let rows = match (args.source.load(), &args.replay) {
         (Err(error), _) => Err(error.to_string()),
         (Ok(probes), Some(saved)) => replay(&probes, saved),
-        (Ok(probes), None) => match unless_interrupted(probe_all(&probes, args.once, args.source.shared())).await {
-            Some(rows) => Ok(rows),
-            None => return ExitCode::FAILURE,
-        },
+        (Ok(probes), None) => {
+            match unless_interrupted(probe_all(&probes, args.once, args.source.shared())).await {
+                Some(rows) => Ok(rows),
+                None => return ExitCode::FAILURE,
+            }
+        }
     };
     let Ok(rows) = rows.inspect_err(|error| eprintln!("error: {error}")) else { return BAD_INPUT.into() };
 
@@ -139,7 +141,12 @@ async fn probe_all(probes: &[Probe], with_tests: bool, shared: Arc<Shared>) -> V
 }
 
 /// Of its `after`, only the conditions among the `earlier` rows can be known here.
-async fn probe_one(probe: &Probe, earlier: &BTreeMap<usize, Row>, with_tests: bool, shared: &Arc<Shared>) -> Row {
+async fn probe_one(
+    probe: &Probe,
+    earlier: &BTreeMap<usize, Row>,
+    with_tests: bool,
+    shared: &Arc<Shared>,
+) -> Row {
     let skipped = |reason, why| Row::of(probe, &Err(Problem::unknown(reason, why)), true);
     if probe.needs_cluster() {
         return skipped("NoCluster", "needs the cluster, so only `run` can probe it");
@@ -153,7 +160,11 @@ async fn probe_one(probe: &Probe, earlier: &BTreeMap<usize, Row>, with_tests: bo
     };
     let unmet = Vec::from_iter(probe.after.iter().map(String::as_str).filter(is_unmet));
     if !unmet.is_empty() {
-        return Row::of(probe, &Err(Problem::unknown(rules::WAITING, waiting_for(&unmet.join(", ")).message)), false);
+        return Row::of(
+            probe,
+            &Err(Problem::unknown(rules::WAITING, waiting_for(&unmet.join(", ")).message)),
+            false,
+        );
     }
     let mut running = Standalone::of(probe.clone(), shared.clone());
     loop {

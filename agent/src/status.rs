@@ -114,23 +114,24 @@ impl Report {
         let holders: Vec<&str> =
             self.rules.iter().filter(|rule| rule.held).map(|rule| rule.name.as_str()).collect();
         match self.rules.is_empty() && !self.problems.is_empty() {
-            true => format!("{} is not known to be held{}", self.node, role_suffix(self.role)),
-            false => summary(&self.node, self.role, &holders),
+            true => format!("{} is not known to be held{}", self.node, role_suffix(self.role, self.mode)),
+            false => summary(&self.node, self.role, self.mode, &holders),
         }
     }
 }
 
 /// One line on the node, given the names of the rules that hold it.
-pub fn summary(node: &str, role: Role, holders: &[&str]) -> String {
+pub fn summary(node: &str, role: Role, mode: Mode, holders: &[&str]) -> String {
     match holders {
-        [] => format!("{node} is not held by any rule{}", role_suffix(role)),
-        _ => format!("{node} is held by {}{}", holders.join(", "), role_suffix(role)),
+        [] => format!("{node} is not held by any rule{}", role_suffix(role, mode)),
+        _ => format!("{node} is held by {}{}", holders.join(", "), role_suffix(role, mode)),
     }
 }
 
-fn role_suffix(role: Role) -> &'static str {
+fn role_suffix(role: Role, mode: Mode) -> &'static str {
     match role {
         Role::Enforcing => "",
+        Role::StandingBy if mode == Mode::Host => " (standing by for the pod of the DaemonSet)",
         Role::StandingBy => " (standing by for the host agent)",
         Role::Observing => " (observing only)",
     }

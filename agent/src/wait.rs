@@ -44,7 +44,9 @@ pub async fn run(args: Args) -> ExitCode {
     let (shared, start) = (args.source.shared(), Instant::now());
     let in_order = async {
         for stage in stages(&probes) {
-            let waits = stage.into_iter().map(|place| wait_for(&probes[place], shared.clone(), start, args.timeout.0));
+            let waits = stage
+                .into_iter()
+                .map(|place| wait_for(&probes[place], shared.clone(), start, args.timeout.0));
             if join_all(waits).await.contains(&false) {
                 return ExitCode::FAILURE;
             }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc, time::Instant};
 
+use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
 use rules::{NodeReadinessRule, Rule, TaintId, api::status::RuleStatus, names::is_readiness_key};
 use serde::{Deserialize, Deserializer};
@@ -35,6 +36,8 @@ pub struct Tracked {
     pub sent: Option<Rc<RuleStatus>>,
     /// Since when each node's taint has disagreed with the rule.
     pub disagreeing: BTreeMap<String, Instant>,
+    /// Until when its last evaluation stands, if it does.
+    pub valid_until: Option<Timestamp>,
     /// Rules take turns by this.
     pub tried_at: Option<Instant>,
     pub written_at: Option<Instant>,
@@ -51,6 +54,7 @@ impl Tracked {
             tolerated: taint.filter(|_| !rule.terminating && spec["dryRun"] != true),
             stored: Rc::new(status),
             sent: None,
+            valid_until: None,
             tried_at: last.as_ref().and_then(|last| last.tried_at),
             written_at: last.as_ref().and_then(|last| last.written_at),
             disagreeing: last.map(|last| last.disagreeing).unwrap_or_default(),

@@ -1,5 +1,5 @@
-//! The loop. It follows four watches, and every so often makes a pass: it evaluates all rules and writes
-//! what has changed. Evaluation and writes run beside the watches and the health server.
+//! The loop. It follows four watches, and every so often makes a pass: it evaluates the rules for which
+//! something has changed, and writes their status. Evaluation and writes run beside the watches and the health server.
 
 use std::{error::Error, mem::take, rc::Rc, time::Instant};
 
@@ -15,7 +15,7 @@ use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Api, Client, runtime::watcher::Config};
-use rules::{NodeView, Rule, SlimNode, api::TAINTS_CONFIG_MAP, slots::RULE_LABEL};
+use rules::{NodeView, Rule, SlimNode, api::TAINTS_CONFIG_MAP, duration::whole_seconds, slots::RULE_LABEL};
 use tokio::time::sleep_until;
 
 use crate::{
@@ -37,13 +37,15 @@ struct Shim {
     config_maps: Mirror<ConfigMap>,
     slots: Mirror<EscalationSlot>,
     dictionary: Dictionary,
+    /// The rules that are not being deleted.
+    live: Vec<Rule>,
     readings: Vec<(Rule, Evaluation)>,
     writes: Writes,
 }
 
 pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let mut shutdown = Shutdown::listen()?;
-    let mut connector = Connector::new(args.kubeconfig.clone(), PROGRAM)?;
+    let mut connector = Connector::new(args.kubeconfig.clone(), Vec::new(), PROGRAM)?;
     let mut queries = server::listen(args.listen).await?;
     let mut registry = daemon::metrics::registry();
     let (mut shim, mut activity) = (Shim::default(), Activity::register(&mut registry));
@@ -69,13 +71,13 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
             }
             event = nodes.next() => {
                 node_log.observe(&event);
-                shim.take_node_event(event, &mut activity);
+                shim.take_node_event(event, &args, &mut activity);
                 has_news = true;
             }
             event = rules.next() => {
                 rule_log.observe(&event);
                 connector.note_unauthorized(matches!(&event, Event::Failed(f) if f.kind == FailureKind::Unauthorized));
-                shim.rules.apply(event, |rule, last| Some(Tracked::new(rule, last)));
+                shim.take_rule_event(event);
                 has_news = true;
             }
             event = config_maps.next() => {
@@ -121,19 +123,45 @@ pub async fn run(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 impl Shim {
-    fn take_node_event(&mut self, event: Event<SlimNode>, activity: &mut Activity) {
-        self.nodes.apply(event, |node, last| {
-            let node = NodeView::from(node);
-            if let Some(last) = last.filter(|last| last.uid() == node.uid) {
-                let startups = node.annotations.ledger.history.startups.iter();
-                startups.skip(last.startups).for_each(|startup| activity.started(startup));
-                let last = last.unpack();
-                for Tracked { rule, .. } in self.rules.items.values().filter(|t| !t.rule.terminating) {
-                    metrics::count_change(activity, rule, &last, &node);
-                }
+    fn take_rule_event(&mut self, event: Event<WholeRule>) {
+        self.rules.apply(event, |rule, last| Some(Tracked::new(rule, last)));
+        self.live =
+            self.rules.items.values().map(|it| &it.rule).filter(|it| !it.terminating).cloned().collect();
+        // What a dry run would release depends on the other rules.
+        let dry_runs =
+            self.rules.items.values_mut().filter(|it| it.rule.spec().is_some_and(|spec| spec.dry_run));
+        dry_runs.for_each(|tracked| tracked.valid_until = None);
+    }
+
+    fn take_node_event(&mut self, event: Event<SlimNode>, args: &Args, activity: &mut Activity) {
+        let event = event.map(NodeView::from);
+        match &event {
+            Event::Apply(name, node) | Event::InitApply(name, node) => {
+                self.note_change(name, Some(node), args, activity)
             }
-            Some(Rc::new(PackedNode::new(node, &mut self.dictionary)))
-        });
+            Event::Delete(name, _) => self.note_change(name, None, args, activity),
+            _ => self.rules.items.values_mut().for_each(|tracked| tracked.valid_until = None),
+        }
+        self.nodes.apply(event, |node, _| Some(Rc::new(PackedNode::new(node, &mut self.dictionary))));
+    }
+
+    /// Counts what the rules have done to a Node, and voids the evaluations that its new revision changes.
+    fn note_change(&mut self, name: &str, node: Option<&NodeView>, args: &Args, activity: &mut Activity) {
+        let (packed, now) = (self.nodes.items.get(name), whole_seconds(Timestamp::now()));
+        let last = packed.map(|last| last.unpack());
+        if let Some(((packed, last), node)) =
+            packed.zip(last.as_ref()).zip(node).filter(|((_, it), node)| it.uid == node.uid)
+        {
+            let startups = node.annotations.ledger.history.startups.iter();
+            startups.skip(packed.startups).for_each(|startup| activity.started(startup));
+            self.live.iter().for_each(|rule| metrics::count_change(activity, rule, last, node));
+        }
+        for tracked in self.rules.items.values_mut().filter(|tracked| tracked.valid_until.is_some()) {
+            let [was, is] =
+                [last.as_ref(), node].map(|node| Evaluation::of_one(tracked, &self.live, node, args, now));
+            let valid_until = tracked.valid_until.min(Some(is.changes_at.unwrap_or(Timestamp::MAX)));
+            tracked.valid_until = valid_until.filter(|_| was.says_the_same(&is));
+        }
     }
 
     fn problem(&self) -> Option<String> {
@@ -151,7 +179,7 @@ impl Shim {
             self.writes.config_map(api, self.config_maps.items.get(TAINTS_CONFIG_MAP), rules);
         }
         rules.values().for_each(|tracked| self.writes.finalizer(client, tracked));
-        let nodes = self.nodes.is_current().then(|| self.nodes.items.values().cloned().collect())?;
+        self.nodes.is_current().then_some(())?;
         let leases = Api::namespaced(client.clone(), &args.namespace);
         for (name, taken) in &self.slots.items {
             let has_node =
@@ -163,14 +191,28 @@ impl Shim {
                 false => self.writes.free_slot(&leases, name, taken, has_served),
             }
         }
-        let live = rules.values().filter(|tracked| !tracked.rule.terminating).cloned().collect();
-        Some(evaluate(live, nodes, args).boxed_local())
+        let now = Some(Timestamp::now());
+        let mut outdated = Vec::new();
+        for tracked in
+            self.rules.items.values_mut().filter(|it| !it.rule.terminating && it.valid_until <= now)
+        {
+            // A change during the pass takes this back.
+            tracked.valid_until = Some(Timestamp::MAX);
+            outdated.push(tracked.clone());
+        }
+        let nodes = self.nodes.items.values().filter(|_| !outdated.is_empty()).cloned().collect();
+        Some(evaluate(outdated, self.live.clone(), nodes, args).boxed_local())
     }
 
     /// Writes the outdated status that has waited longest.
     fn end_pass(&mut self, client: &Client, all: Evaluations, args: &Args, activity: &mut Activity) {
         let mut due = Vec::new();
-        self.readings.clear();
+        let stands = |rule: &Rule| {
+            self.live.iter().any(|live| live.uid == rule.uid)
+                && all.iter().all(|(seen, _)| seen.rule.uid != rule.uid)
+        };
+        self.readings.retain(|(rule, _)| stands(rule));
+        self.readings.iter_mut().for_each(|(_, evaluation)| evaluation.now = whole_seconds(Timestamp::now()));
         for (seen, mut evaluation) in all {
             let name = seen.rule.name.clone();
             let Some(tracked) = self.rules.items.get_mut(&name) else { continue };
@@ -180,6 +222,10 @@ impl Shim {
             // A rule that changed during the pass is left to the next one.
             if tracked.resource_version == seen.resource_version {
                 tracked.disagreeing = take(&mut evaluation.disagreeing);
+                let override_ends = seen.rule.overridden(evaluation.now).map(|order| order.until);
+                let ends = [evaluation.changes_at, override_ends].into_iter().flatten().map(Some);
+                let is_settled = status == *tracked.stored && tracked.disagreeing.is_empty();
+                tracked.valid_until = ends.fold(tracked.valid_until, Ord::min).filter(|_| is_settled);
                 if self.writes.is_due(&Object::Status(name.clone()), status != *tracked.stored)
                     && tracked.written_at.is_none_or(|at| at.elapsed() >= wait)
                 {

@@ -48,6 +48,8 @@ pub struct Evaluation {
     pub tally: Tally,
     pub faults: BTreeMap<Fault, usize>,
     pub disagreeing: BTreeMap<String, Instant>,
+    /// When time alone may first change it.
+    pub changes_at: Option<Timestamp>,
     dry_run: DryRunResults,
     /// As many nodes of each rank as a list could show. Failed ones rank first, then held ones.
     listed: BTreeMap<(bool, HoldState), Vec<Entry>>,
@@ -57,9 +59,13 @@ type Entry = (NodeEvaluation, Option<NodeFailure>);
 pub type Evaluations = Vec<(Tracked, Evaluation)>;
 
 /// Unpacks each node once for all rules, and lets the loop turn in between.
-pub async fn evaluate(rules: Vec<Tracked>, nodes: Vec<Rc<PackedNode>>, args: &Args) -> Evaluations {
+pub async fn evaluate(
+    rules: Vec<Tracked>,
+    all_rules: Vec<Rule>,
+    nodes: Vec<Rc<PackedNode>>,
+    args: &Args,
+) -> Evaluations {
     let now = whole_seconds(Timestamp::now());
-    let all_rules = Vec::from_iter(rules.iter().map(|tracked| tracked.rule.clone()));
     let mut all =
         Vec::from_iter(rules.into_iter().map(|rule| (rule, Evaluation { now, ..Default::default() })));
     for (index, node) in nodes.into_iter().map(|node| node.unpack()).enumerate() {
@@ -76,9 +82,31 @@ pub async fn evaluate(rules: Vec<Tracked>, nodes: Vec<Rc<PackedNode>>, args: &Ar
 }
 
 impl Evaluation {
+    /// What one revision of a Node adds to a rule's evaluation.
+    pub fn of_one(
+        tracked: &Tracked,
+        rules: &[Rule],
+        node: Option<&NodeView>,
+        args: &Args,
+        now: Timestamp,
+    ) -> Self {
+        let mut evaluation = Self { now, ..Self::default() };
+        node.into_iter().for_each(|node| evaluation.add(tracked, rules, node, args));
+        evaluation
+    }
+
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        let [one, other] =
+            [self, other].map(|it| (&it.tally, &it.faults, &it.dry_run, &it.listed, it.disagreeing.len()));
+        one == other
+    }
+
     fn add(&mut self, tracked: &Tracked, rules: &[Rule], node: &NodeView, args: &Args) {
         let Tracked { rule, stored, disagreeing, .. } = tracked;
         let Some(standing) = node_status(rule, node, self.now) else { return };
+        let timer = standing.judgement.changes_in.and_then(|left| self.now.checked_add(left).ok());
+        let silence = AgentHealth::alive_until(node).filter(|until| self.now <= *until);
+        self.changes_at = [self.changes_at, timer, silence].into_iter().flatten().min();
         let since = standing.disagrees.then(|| disagreeing.get(&node.name).map_or(Instant::now(), |at| *at));
         self.disagreeing.extend(since.map(|since| (node.name.clone(), since)));
         // Another shim, or this one before a restart, may have waited already.
@@ -260,7 +288,7 @@ mod tests {
         let node = Rc::new(PackedNode::new(node.into(), &mut Default::default()));
         let nodes = vec![node; 5000];
         let args = Args::parse_from(["shim"]);
-        let mut evaluation = evaluate(Vec::new(), nodes, &args).boxed_local();
+        let mut evaluation = evaluate(Vec::new(), Vec::new(), nodes, &args).boxed_local();
         assert!((0..100).all(|_| evaluation.as_mut().now_or_never().is_none()));
     }
 }

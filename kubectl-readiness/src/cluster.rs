@@ -5,7 +5,10 @@ use std::{fmt::Debug, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use api_client::{Failure, FailureKind, failure_of};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::{Api, Client, Config, Resource, api::{ListParams, PostParams}};
+use kube::{
+    Api, Client, Config, Resource,
+    api::{ListParams, PostParams},
+};
 use rules::{CountedRule, NodeView, Rule, SlimNode};
 use serde::de::DeserializeOwned;
 

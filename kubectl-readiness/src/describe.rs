@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use rules::{
     AGENT_READY, Action, EnforcementMode, Freeze, HoldState, Intent, Judgement, NodeStatus, NodeView, Rule,
-    RuleOverride, annotations::Held, duration::between, forecast, node_status, overrides::Signed, test_record,
+    RuleOverride, annotations::Held, duration::between, forecast, node_status, overrides::Signed,
+    test_record,
 };
 use serde::Serialize;
 

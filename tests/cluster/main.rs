@@ -15,6 +15,7 @@ mod monitoring;
 mod plugin;
 mod probes;
 mod promises;
+mod proving;
 mod safety;
 mod shim;
 mod tools;

@@ -38,8 +38,9 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
 }
 
 pub async fn passes(shim: &Daemon, rule: &str, more: f64) {
-    let count =
-        async || shim.metric("node_readiness_evaluation_duration_seconds_count", &[("rule", rule)]).await;
+    let count = async || {
+        shim.metric("node_readiness_rule_last_reconciliation_timestamp_seconds", &[("rule", rule)]).await
+    };
     let start = eventually("a first pass", &count, Option::is_some).await.unwrap();
     eventually("more passes", &count, |seen| *seen >= Some(start + more)).await;
 }
@@ -237,4 +238,42 @@ async fn no_dry_run_claims_that_a_taint_would_go_which_another_rule_keeps() {
     assert!(entry.to_string().contains("the taint stays for keeper"), "{entry}");
     let preview = cluster.plugin(["preview", "-f", "-", "-o", "json"]).stdin(dry).await.json();
     assert_eq!(preview["rules"][0]["released"], json!([]));
+}
+
+#[tokio::test]
+async fn a_rule_is_evaluated_again_only_for_a_change_that_matters_to_it() {
+    let (cluster, _turn) = empty_cluster().await;
+    for name in ["still", "busy"] {
+        cluster
+            .create_rule(rule(
+                name,
+                &format!("example.com/{name}"),
+                json!({"nodeSelector": {"matchLabels": {"a": "b"}}}),
+            ))
+            .await;
+    }
+    cluster.create_node("node", &[("a", "b")], &["readiness.k8s.io/still", "readiness.k8s.io/busy"]).await;
+    let shim = cluster.shim().start().await;
+    let is_counted = |rule: &Value| rule["status"]["summary"]["held"] == 1;
+    for name in ["still", "busy"] {
+        cluster.wait_rule(name, "its status", is_counted).await;
+    }
+    passes(&shim, "still", 3.0).await;
+    let evaluations =
+        async || shim.metric("node_readiness_evaluation_duration_seconds_count", &[("rule", "still")]).await;
+    let before = evaluations().await;
+
+    cluster.set_condition("node", "example.com/busy", "True").await;
+    let shows_it =
+        |rule: &Value| rule["status"]["nodeEvaluations"][0]["conditionResults"][0]["currentStatus"] == "True";
+    cluster.wait_rule("busy", "the new condition", shows_it).await;
+    passes(&shim, "still", 2.0).await;
+    assert_eq!(evaluations().await, before);
+
+    // Time alone is a change.
+    cluster.plugin(["release", "node", "--rule=still", "--for=5s", "--reason=a look"]).await.ok();
+    let overridden = async || shim.metric("node_readiness_rule_overridden_nodes", &[("rule", "still")]).await;
+    for count in [1.0, 0.0] {
+        harness::eventually_eq("the overridden nodes", overridden, Some(count)).await;
+    }
 }

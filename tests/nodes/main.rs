@@ -10,6 +10,8 @@ mod host;
 mod image;
 mod lab;
 mod logs;
+mod only_the_package;
 mod package;
 mod probes;
+mod proving;
 mod unit;

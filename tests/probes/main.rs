@@ -18,6 +18,7 @@ mod machine;
 mod metric;
 mod numbers;
 mod nvidia;
+mod order;
 mod prober;
 mod process;
 mod rig;

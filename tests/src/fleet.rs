@@ -21,6 +21,8 @@ pub const REPAIR: &str = "readiness.k8s.io/repair";
 pub const DRIVER: &str = "readiness.k8s.io/driver";
 pub const SUCCESSOR: &str = "readiness.k8s.io/driver-v2";
 pub const FIRST: &str = "readiness.k8s.io/first";
+pub const PROVE: &str = "readiness.k8s.io/prove";
+pub const FLAPS: &str = "readiness.k8s.io/flaps";
 /// The condition with which the rule `repair` escalates.
 pub const ESCALATION: &str = "StorageReady";
 
@@ -47,7 +49,7 @@ const fn logging(name: &'static str, log: &'static str, taints: Words) -> Member
 }
 
 /// New ones go at the end, because each format's fixtures have the first so many.
-const MEMBERS: [Member; 23] = [
+const MEMBERS: [Member; 26] = [
     member("held-host", "a", &["cni"], &[GPU]),
     member("held-daemonset", "a", &["cni"], &[GPU]),
     member("deferred-host", "a", &["cni"], &[]),
@@ -78,6 +80,12 @@ const MEMBERS: [Member; 23] = [
     member("retainted-daemonset", "driver", &[], &[DRIVER]),
     // It has passed `first`, and keeps that taint until `slow` has a verdict.
     member("waiting-host", "slow", &["cni", "gpu"], &[FIRST]),
+    // Its test has failed.
+    member("unproved-host", "proving", &["cni"], &[PROVE]),
+    // Its test has passed, and passed again on request.
+    member("proved-daemonset", "proving", &["cni", "gpu"], &[]),
+    // It passes again.
+    member("quarantined-host", "flapping", &["cni", "gpu"], &[FLAPS]),
 ];
 
 /// A folder of `tests/fixtures`, and the nodes in it.
@@ -88,9 +96,14 @@ pub struct Format {
 }
 
 pub const FORMAT_1: Format = Format { folder: "format-1", members: MEMBERS.split_at(12).0 };
-pub const FORMAT_2: Format = Format { folder: "format-2", members: &MEMBERS };
+pub const FORMAT_2: Format = Format { folder: "format-2", members: MEMBERS.split_at(23).0 };
+pub const FORMAT_3: Format = Format { folder: "format-3", members: &MEMBERS };
 
 impl Format {
+    pub fn has(self, state: &str) -> bool {
+        self.members.iter().any(|member| member.state() == state)
+    }
+
     pub fn path(self, name: &str) -> PathBuf {
         repo("tests/fixtures").join(self.folder).join(name)
     }
@@ -228,7 +241,7 @@ impl Fleet {
         self.wait_slots("deferred").await;
     }
 
-    /// Likewise for the nodes that format 2 adds: each leaves its state as it would have without the upgrade.
+    /// Likewise for the nodes that later formats add: each leaves its state as it would have without the upgrade.
     pub async fn move_the_others_on(&self, plugin: &Path) {
         let cluster = &self.cluster;
         let plugin = || crate::Run::new(plugin).env("KUBECONFIG", &cluster.admin().kubeconfig);
@@ -261,5 +274,16 @@ impl Fleet {
         cluster.wait_released("retainted-daemonset", DRIVER).await;
         cluster.delete_rule("slow").await;
         cluster.wait_released("waiting-host", FIRST).await;
+
+        if self.format.has("unproved") {
+            self.set_file("unproved-host", "gpu", true);
+            plugin()
+                .args(["recheck", "unproved-host", "--condition=example.com/Test", "--reason=mended"])
+                .await
+                .ok();
+            cluster.wait_released("unproved-host", PROVE).await;
+            plugin().args(["acknowledge", "quarantined-host", "--rule=flaps", "--reason=mended"]).await.ok();
+            cluster.wait_released("quarantined-host", FLAPS).await;
+        }
     }
 }

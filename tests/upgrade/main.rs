@@ -60,7 +60,7 @@ async fn a_rollback_moves_no_taint_and_each_node_carries_on() {
     let (mut fleet, mut shim) = old_fleet::start().await;
     let (recorder, slots) = (fleet.cluster.record_nodes("").await, fleet.slots().await);
     upgrade(&mut fleet, &mut shim).await;
-    fleet.run(&FORMAT_2.nodes(), &old(AGENT), BOOT).await;
+    fleet.run(&fleet.format.nodes(), &old(AGENT), BOOT).await;
     install(&fleet.cluster, &old("deploy/chart"), &mut shim, old(SHIM)).await;
 
     fleet.assert_nothing_moved(&recorder).await;

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use harness::fleet::{CNI, DRIVER, ESCALATION, FIRST, FORMAT_2, Fleet, LOG, REPAIR, SUCCESSOR, nodes_in};
+use harness::fleet::{
+    CNI, DRIVER, ESCALATION, FIRST, FLAPS, FORMAT_2, FORMAT_3, Fleet, LOG, PROVE, REPAIR, SUCCESSOR, nodes_in,
+};
 use harness::{Cluster, Daemon, Run, rule};
 use serde_json::{Value, json};
 
@@ -25,15 +27,26 @@ pub async fn start() -> (Fleet, Daemon) {
     let cluster = Cluster::private().without_chart().start().await;
     cluster.install_chart_from(&old("deploy/chart"), &json!({})).await;
     let shim = cluster.shim().program(old(SHIM)).start().await;
-    let mut fleet = Fleet::new(&cluster, FORMAT_2);
+    let is_older = Run::new(old(AGENT)).arg("--version").await.ok().contains(" 0.2.");
+    let format = if is_older { FORMAT_2 } else { FORMAT_3 };
+    let mut fleet = Fleet::new(&cluster, format);
     // A startup is recorded only for a rule that is older than the Node.
     create_rules(&cluster).await;
-    for member in FORMAT_2.members {
+    if format.has("unproved") {
+        let pool = |pool| json!({"matchLabels": {"pool": pool}});
+        cluster
+            .create_rule(rule("prove", "example.com/Test", json!({"nodeSelector": pool("proving")})))
+            .await;
+        let spec = json!({"nodeSelector": pool("flapping"), "maxHeld": 2, "quarantine": {"holds": 1, "within": "24h"}});
+        cluster.create_rule(rule("flaps", "example.com/GPU", spec)).await;
+    }
+    for member in format.members {
         let taints: &[_] = match member.state() {
             "booting" | "bootstrapped" => &[CNI],
             "unescalated" => &[REPAIR],
             "succeeding" => &[DRIVER, SUCCESSOR],
             "waiting" => &[FIRST],
+            "unproved" | "proved" => &[PROVE],
             _ => &[],
         };
         cluster.create_node(member.name, &[("pool", member.pool)], taints).await;
@@ -52,7 +65,7 @@ pub async fn start() -> (Fleet, Daemon) {
 
     // These must find the slots taken, or the successor created.
     let late = ["deferred", "unescalated", "succeeding"].map(nodes_in).concat();
-    let early = Vec::from_iter(FORMAT_2.nodes().into_iter().filter(|node| !late.contains(node)));
+    let early = Vec::from_iter(format.nodes().into_iter().filter(|node| !late.contains(node)));
     fleet.run(&early, &old(AGENT), BOOT).await;
     fleet.wait_slots("held").await;
     cluster.wait_condition("escalated-host", ESCALATION, "False").await;
@@ -88,6 +101,35 @@ pub async fn start() -> (Fleet, Daemon) {
     release("succeeding").args(["--rule=driver", "--for=23h", "--reason=another look"]).await.ok();
     wait_annotation(&cluster, "succeeding-host", "Overridden").await;
     wait_annotation(&cluster, "waiting-host", "awaits a first verdict").await;
+    if format.has("unproved") {
+        cluster.wait_condition("unproved-host", "example.com/Test", "False").await;
+        cluster.wait_released("proved-daemonset", PROVE).await;
+        plugin()
+            .args([
+                "recheck",
+                "proved-daemonset",
+                "--condition=example.com/Test",
+                "--reason=a doubt",
+                "--force",
+            ])
+            .await
+            .ok();
+        cluster.wait_released("proved-daemonset", PROVE).await;
+        for ends in [true, false] {
+            fleet.set_file("quarantined-host", "gpu", false);
+            cluster.wait_held("quarantined-host", FLAPS).await;
+            wait_annotation(&cluster, "quarantined-host", r#"\"quarantined\""#).await;
+            fleet.set_file("quarantined-host", "gpu", true);
+            cluster.wait_condition("quarantined-host", "example.com/GPU", "True").await;
+            if ends {
+                plugin()
+                    .args(["acknowledge", "quarantined-host", "--rule=flaps", "--reason=reseated"])
+                    .await
+                    .ok();
+                cluster.wait_released("quarantined-host", FLAPS).await;
+            }
+        }
+    }
     wait_for_status(&cluster).await;
     (fleet, shim)
 }

@@ -16,6 +16,10 @@ pub struct Args {
     /// The agent's own kubeconfig, or a list a:b; read again when it changes [default: the pod's ServiceAccount]
     #[arg(long, env = "KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<OsString>,
+    /// kubelet's kubeconfig, or a list a:b of where it may be. With no kubeconfig of its own, the agent gets the token
+    /// of the DaemonSet's pod on its node through that
+    #[arg(long, env = "NODE_READINESS_KUBELET_KUBECONFIG", value_name = "FILE")]
+    pub kubelet_kubeconfig: Option<OsString>,
     /// A folder of probe files, or one file; may be repeated
     #[arg(long, env = "NODE_READINESS_PROBES", value_name = "DIR", default_value = DEFAULT_FOLDER)]
     pub probes: Vec<PathBuf>,
@@ -28,6 +32,9 @@ pub struct Args {
     /// Where to serve /healthz, /readyz, /metrics and /status [default: 0.0.0.0:9861, or :9862 in a DaemonSet]
     #[arg(long, env = "NODE_READINESS_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Also serve the series that are 0, and the buckets of histograms: about five times as many
+    #[arg(long, env = "NODE_READINESS_ALL_METRICS", value_parser = BoolishValueParser::new())]
+    pub all_metrics: bool,
     /// The chart's namespace, where the slots of maxHeld are
     #[arg(long, env = "NODE_READINESS_NAMESPACE", default_value = "node-readiness")]
     pub namespace: String,

@@ -33,7 +33,7 @@ impl Agent {
             let nap = deadlines.map(clock::until).fold(until_shared_tick(), Duration::min);
             tokio::select! {
                 () = shutdown.requested() => break,
-                input = self.link.next() => self.take(input),
+                input = self.link.next() => input.into_iter().for_each(|input| self.take(input)),
                 first = self.prober.next() => {
                     for observation in [first].into_iter().chain(self.prober.waiting()) {
                         self.core.handle(Input::Probes(observation), clock::now());
@@ -74,20 +74,24 @@ impl Agent {
         self.reporter.take_reports(&mut self.core, self.link.client(), now);
         if self.systemd.is_present() {
             let is_decided = self.core.has_no_node() || self.core.has_decided();
+            if self.link.needs_kubelet() {
+                self.systemd.stop_waiting();
+            }
             self.systemd.report(self.introspect().headline(), is_decided, now.uptime);
         }
     }
 
     /// Returns whether there were any.
     fn execute_commands(&mut self, now: Moment) -> bool {
-        std::iter::from_fn(|| self.core.next_command(now)).map(|command| self.prober.execute(command)).count() > 0
+        std::iter::from_fn(|| self.core.next_command(now)).map(|command| self.prober.execute(command)).count()
+            > 0
     }
 
     fn introspect(&self) -> Introspection<'_> {
         Introspection {
             core: &self.core,
             reporter: &self.reporter,
-            credentials_problem: self.link.connector.problem(),
+            credentials_problem: self.link.problem(),
             now: clock::now(),
         }
     }

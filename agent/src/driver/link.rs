@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agent_core::{Core, Input, Listing, Reply};
+use agent_core::{Core, Input, Listing, PodProbes, Reply};
 use daemon::{
     Backoff, Event, FailureKind, Watch,
     client::{Connection, Connector},
@@ -17,13 +17,20 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, core::PartialObjectMeta, runtime::watcher::Config};
 use rules::{Moment, RuleOverride, SlimNode, StoredRule, slots::RULE_LABEL};
 
-use super::api::{Api, slot_of};
+use super::{
+    api::{Api, slot_of},
+    pod_token::PodToken,
+};
 
 pub struct Link {
     pub connector: Connector,
     node_name: String,
     namespace: String,
     backoff: Backoff,
+    /// If the credentials are kubelet's.
+    pod_token: Option<PodToken>,
+    /// A connection to use as soon as it has a token, if it needs one.
+    next_connection: Option<Connection>,
     api: Option<Api>,
     node_watch: Watch<SlimNode>,
     rule_watch: Watch<PartialObjectMeta<StoredRule>>,
@@ -34,6 +41,8 @@ pub struct Link {
 impl Link {
     pub fn new(connector: Connector, node_name: String, namespace: String, backoff: Backoff) -> Self {
         Self {
+            pod_token: None,
+            next_connection: None,
             api: None,
             node_watch: Watch::silent(),
             rule_watch: Watch::silent(),
@@ -50,6 +59,16 @@ impl Link {
         self.api.as_ref().map(|api| &api.client)
     }
 
+    /// What is wrong with the credentials.
+    pub fn problem(&self) -> Option<String> {
+        self.connector.problem().or_else(|| self.pod_token.as_ref()?.problem())
+    }
+
+    /// Whether it can have no credentials until kubelet has started.
+    pub fn needs_kubelet(&self) -> bool {
+        self.connector.has_no_file() || self.pod_token.as_ref().is_some_and(PodToken::has_no_pod)
+    }
+
     /// Starts all that the core asks for.
     pub fn send_requests(&mut self, core: &mut Core, now: Moment) {
         let Some(api) = &self.api else { return };
@@ -60,11 +79,24 @@ impl Link {
         self.slot_watch = core.watches_slots().then(|| self.slot_watch.take().unwrap_or_else(open));
     }
 
-    /// Cancel-safe.
-    pub async fn next(&mut self) -> Input {
-        tokio::select! {
-            Some(reply) = self.replies.next() => Input::Reply(reply),
-            connection = self.connector.next() => self.connect(connection),
+    /// `None` if what has happened concerns only the credentials. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Input> {
+        let is_usable = self.pod_token.as_ref().is_none_or(PodToken::has_token);
+        if let Some(connection) = self.next_connection.take_if(|_| is_usable) {
+            return Some(self.connect(connection));
+        }
+        Some(tokio::select! {
+            Some(reply) = self.replies.next() => {
+                if matches!(&reply, Reply::Node(Err(failure)) if failure.kind == FailureKind::Unauthorized) {
+                    self.pod_token.iter_mut().for_each(PodToken::note_refusal);
+                }
+                Input::Reply(reply)
+            }
+            connection = self.connector.next() => self.take_credentials(connection?)?,
+            Some(probes) = OptionFuture::from(self.pod_token.as_mut().map(PodToken::next)) => {
+                self.connector.note_unauthorized(self.pod_token.as_ref().is_some_and(PodToken::is_kubelet_refused));
+                Input::PodProbes(probes?)
+            }
             event = self.node_watch.next() => {
                 self.note_credentials(&event);
                 Input::Node(event.map(|node| Arc::new(node.into())))
@@ -73,10 +105,18 @@ impl Link {
             Some(event) = OptionFuture::from(self.slot_watch.as_mut().map(Watch::next)) => {
                 Input::Slots(event.map(slot_of))
             }
-        }
+        })
     }
 
-    fn connect(&mut self, Connection { client, certificate_expiry }: Connection) -> Input {
+    fn take_credentials(&mut self, mut connection: Connection) -> Option<Input> {
+        let follow = |kubelet| PodToken::new(kubelet, &self.node_name, &self.namespace, self.backoff.clone());
+        let last = std::mem::replace(&mut self.pod_token, connection.kubelet.take().map(follow));
+        self.next_connection = Some(connection);
+        // An agent that has been given credentials of its own need not measure up to the pod.
+        (last.is_some() && self.pod_token.is_none()).then(|| Input::PodProbes(PodProbes::default()))
+    }
+
+    fn connect(&mut self, Connection { client, certificate_expiry, .. }: Connection) -> Input {
         let api = Api::new(client.clone(), &self.node_name, &self.namespace);
         let own = Config::default().fields(&format!("metadata.name={}", self.node_name));
         self.node_watch = watch(api.nodes.clone(), own, self.backoff.clone());
@@ -86,12 +126,15 @@ impl Link {
     }
 
     fn note_credentials(&mut self, event: &Event<SlimNode>) {
-        match event {
-            Event::Failed(failure) => {
-                self.connector.note_unauthorized(failure.kind == FailureKind::Unauthorized)
-            }
-            Event::InitDone => self.connector.note_unauthorized(false),
-            _ => {}
+        let is_refused = match event {
+            Event::Failed(failure) => failure.kind == FailureKind::Unauthorized,
+            Event::InitDone => false,
+            _ => return,
+        };
+        match &mut self.pod_token {
+            None => self.connector.note_unauthorized(is_refused),
+            Some(token) if is_refused => token.note_refusal(),
+            Some(_) => {}
         }
     }
 }

@@ -6,8 +6,9 @@ mod args;
 mod boot;
 mod event_loop;
 mod link;
+mod pod_token;
 
-use std::{error::Error, process::ExitCode, time::Duration};
+use std::{env, error::Error, process::ExitCode, time::Duration};
 
 use agent_core::{Config, Core, Input};
 pub use args::Args;
@@ -68,7 +69,7 @@ async fn start(args: &Args) -> Result<Agent, StartError> {
     let mut core = Core::new(config, clock::now());
     core.handle(Input::Probes(files), clock::now());
     Ok(Agent {
-        reporter: Reporter::new(daemon::metrics::registry()),
+        reporter: Reporter::new(daemon::metrics::registry(), args.all_metrics),
         queries,
         core,
         link,
@@ -83,7 +84,9 @@ fn configure(args: &Args, systemd: &Systemd) -> Result<(Config, Link), StartErro
     if !rules::names::is_dns_subdomain(&node_name) {
         return Err(format!("{node_name:?} cannot be the name of a Node; pass --node-name").into());
     }
-    let connector = Connector::new(args.kubeconfig.clone(), PROGRAM)?;
+    let kubelets =
+        args.kubelet_kubeconfig.iter().flat_map(env::split_paths).filter(|path| !path.as_os_str().is_empty());
+    let connector = Connector::new(args.kubeconfig.clone(), kubelets.collect(), PROGRAM)?;
     let link = Link::new(connector, node_name.clone(), args.namespace.clone(), systemd.backoff());
     let config = Config {
         program: format!("{PROGRAM} {VERSION}"),
@@ -107,7 +110,7 @@ async fn close_the_gate(args: &Args, start_error: String) -> Result<(), StartErr
     let (config, link) = configure(args, &systemd)?;
     let started = clock::now();
     let core = Core::new(Config { start_error: Some(start_error), ..config }, started);
-    if timeout(args.gate_timeout, drive(core, link, Core::has_closed_the_gate)).await.is_err() {
+    if timeout(args.gate_timeout, drive(core, link, |core| core.has_closed_the_gate())).await.is_err() {
         warn!(
             reason = "GateMissed",
             "the gate was missed: after {}, the Node may still show the last boot's passes",
@@ -120,24 +123,30 @@ async fn close_the_gate(args: &Args, start_error: String) -> Result<(), StartErr
     Ok(())
 }
 
-/// For measuring a fleet that has more agents than the machine can have processes.
-pub async fn run_without_probes(args: &Args) -> Result<(), StartError> {
+/// For measuring a fleet that has more agents than the machine can have processes. On each turn, `host` stands in
+/// for the host's side of the probes.
+pub async fn run_in_swarm(args: &Args, mut host: impl FnMut(&mut Core)) -> Result<(), StartError> {
     let (config, link) = configure(args, &Systemd::new(args.gate_timeout))?;
-    drive(Core::new(config, clock::now()), link, |_| false).await;
+    drive(Core::new(config, clock::now()), link, |core| {
+        host(core);
+        false
+    })
+    .await;
     Ok(())
 }
 
 /// [`Agent::run`] with no probes, health server or signals.
-async fn drive(mut core: Core, mut link: Link, is_done: fn(&Core) -> bool) {
-    let mut reporter = Reporter::new(Registry::default());
+async fn drive(mut core: Core, mut link: Link, mut is_done: impl FnMut(&mut Core) -> bool) {
+    let mut reporter = Reporter::new(Registry::default(), false);
     loop {
+        let is_done = is_done(&mut core);
         link.send_requests(&mut core, clock::now());
         reporter.take_reports(&mut core, link.client(), clock::now());
-        if is_done(&core) {
+        if is_done {
             return;
         }
         let nap = core.next_deadline().map_or(Duration::MAX, clock::until);
-        if let Ok(input) = timeout(nap, link.next()).await {
+        if let Ok(Some(input)) = timeout(nap, link.next()).await {
             core.handle(input, clock::now());
         }
     }

@@ -14,7 +14,7 @@ use rules::{
     unclaimed_taints,
 };
 
-use super::Reporter;
+use super::{Reporter, lean};
 use crate::status::{ProbeReport, Report, RuleReport, summary};
 
 pub struct Introspection<'a> {
@@ -32,7 +32,10 @@ impl Introspection<'_> {
                 problems if problems.is_empty() => Answer::Ok,
                 problems => Answer::NotReady(problems.join("\n")),
             },
-            Route::Metrics => Answer::Metrics(self.scrape().render(&self.reporter.registry)),
+            Route::Metrics => {
+                let all = self.scrape().render(&self.reporter.registry);
+                Answer::Metrics(if self.reporter.serves_all_metrics { all } else { lean::page(&all) })
+            }
             Route::Status => Answer::Json(serde_json::to_string(&self.report()).unwrap_or_default()),
         }
     }
@@ -66,7 +69,13 @@ impl Introspection<'_> {
             let holds = |rule: &&Rule| core.node().is_some_and(|node| is_held(rule, node, self.now.wall));
             let holders =
                 core.rules().unwrap_or_default().iter().filter(holds).map(|rule| rule.name.as_str());
-            problems.push(summary(&core.config().node_name, core.role(), &Vec::from_iter(holders)));
+            problems.push(summary(
+                &core.config().node_name,
+                core.role(),
+                core.config().mode,
+                &Vec::from_iter(holders),
+            ));
+            problems.extend(core.shortfall().map(|it| format!("it {}", it.why)));
         }
         let line = problems.join("; ");
         printable(&line, 1024)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agent_core::Role;
-use rules::{AGENT_READY, Action, Decision, TaintWrite, Target, duration::Human};
+use rules::{AGENT_READY, Action, Decision, Mode, TaintWrite, Target, duration::Human, text::printable};
 use tracing::{Level, event, info, warn};
 
 use super::notes::Note;
@@ -48,11 +48,21 @@ pub fn written(write: &TaintWrite, notes: &[Note]) {
     }
 }
 
-pub fn role_changed(role: Role) {
-    match role {
-        Role::StandingBy => info!(reason = "Standby", "standing by: a host agent enforces on this node"),
-        Role::Enforcing | Role::Observing => info!("enforcing: no host agent claims this node any more"),
+pub fn role_changed(role: Role, mode: Mode) {
+    match (role == Role::StandingBy, mode) {
+        (true, Mode::DaemonSet) => {
+            info!(reason = "Standby", "standing by: a host agent enforces on this node")
+        }
+        (true, Mode::Host) => {
+            info!(reason = "Standby", "standing by: the DaemonSet's pod enforces on this node")
+        }
+        (false, Mode::DaemonSet) => info!("enforcing: no host agent claims this node any more"),
+        (false, Mode::Host) => info!("enforcing: it probes all that the DaemonSet's pod does"),
     }
+}
+
+pub fn shortfall(message: &str) {
+    warn!(reason = rules::PROBES_MISSING, "{}", printable(message, 1024));
 }
 
 pub fn settling(away: Duration, settle: Duration) {

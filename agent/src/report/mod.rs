@@ -5,15 +5,16 @@ mod events;
 mod failures;
 mod introspect;
 mod journal;
+mod lean;
 mod metrics;
 mod notes;
 mod systemd;
 mod warnings;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use agent_core::{
-    Change, Core, Report, Role,
+    Change, Core, Report, Role, Shortfall,
     probes::{Notice, ProbeReport},
 };
 use jiff::Timestamp;
@@ -25,6 +26,9 @@ use self::{dry_run::DryRuns, events::Events, failures::Failures, metrics::Metric
 pub use self::{introspect::Introspection, systemd::Systemd};
 use crate::probes::ProbeReporter;
 
+/// The API server keeps an Event for an hour.
+const REMINDER: Duration = Duration::from_secs(45 * 60);
+
 pub struct Reporter {
     failures: Failures,
     dry_runs: DryRuns,
@@ -33,11 +37,14 @@ pub struct Reporter {
     metrics: Metrics,
     probes: ProbeReporter,
     registry: Registry,
+    serves_all_metrics: bool,
     evaluated_at: Option<Timestamp>,
+    /// The last one, and the uptime at which it was said.
+    shortfall: Option<(Shortfall, Duration)>,
 }
 
 impl Reporter {
-    pub fn new(mut registry: Registry) -> Self {
+    pub fn new(mut registry: Registry, serves_all_metrics: bool) -> Self {
         Self {
             failures: Failures::default(),
             dry_runs: DryRuns::default(),
@@ -46,7 +53,9 @@ impl Reporter {
             metrics: Metrics::register(&mut registry),
             probes: ProbeReporter::register(&mut registry),
             registry,
+            serves_all_metrics,
             evaluated_at: None,
+            shortfall: None,
         }
     }
 
@@ -110,14 +119,33 @@ impl Reporter {
             }
             Report::Failed(work, failure) => self.failures.report(work, &failure),
             Report::Recovered(work) => self.failures.clear(&work),
-            Report::Evaluated => self.evaluate(core, now),
-            Report::RoleChanged(role) => journal::role_changed(role),
+            Report::Evaluated => {
+                self.evaluate(core, now);
+                self.say_shortfall(core, client, now.uptime);
+            }
+            Report::RoleChanged(role) => journal::role_changed(role, core.config().mode),
             Report::Settling { away, settle } => journal::settling(away, settle),
             Report::Paused(time) => journal::paused(time),
             Report::Contested(target) => journal::contested(&target),
             Report::Conflicting => journal::conflicting(),
             Report::AnnotationRefused(key, failure) => journal::annotation_refused(&key, &failure.message),
         }
+    }
+
+    /// An agent that leaves the node to the pod writes nothing on the Node, so `doctor` learns why from an Event.
+    fn say_shortfall(&mut self, core: &Core, client: Option<&Client>, now: Duration) {
+        self.shortfall.take_if(|(said, at)| core.shortfall() != Some(said) || *at + REMINDER <= now);
+        let (None, Some(shortfall), Some(client), Some(node)) =
+            (&self.shortfall, core.shortfall(), client, core.node())
+        else {
+            return;
+        };
+        let message = format!("the host agent {}", shortfall.why);
+        journal::shortfall(&message);
+        if core.role() != Role::Observing {
+            self.events.warn(client, node, rules::PROBES_MISSING, &Notice { message, count: 1 });
+        }
+        self.shortfall = Some((shortfall.clone(), now));
     }
 
     fn evaluate(&mut self, core: &Core, now: Moment) {

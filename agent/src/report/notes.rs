@@ -39,16 +39,26 @@ pub fn of(before: &NodeView, write: &TaintWrite) -> Vec<Note> {
             _ => {}
         }
     }
-    let quarantined = |ledger: &Ledger, uid: &str| ledger.recent.get(uid).is_some_and(|it| it.quarantined.is_some());
+    let quarantined =
+        |ledger: &Ledger, uid: &str| ledger.recent.get(uid).is_some_and(|it| it.quarantined.is_some());
     for (uid, recent) in &was.recent {
-        let what = match (quarantined(was, uid), quarantined(is, uid), before.annotations.quarantine_end(uid)) {
+        let what = match (quarantined(was, uid), quarantined(is, uid), before.annotations.quarantine_end(uid))
+        {
             (false, true, _) => {
                 let (holds, rule) = (recent.holds.len(), &recent.rule_name);
-                let cure = format!("kubectl readiness acknowledge {} --rule {rule} --reason ...", before.name);
-                note(rule, "Quarantined", true, &format!("has held the node {holds} times, and now holds it until: {cure}"));
+                let cure =
+                    format!("kubectl readiness acknowledge {} --rule {rule} --reason ...", before.name);
+                note(
+                    rule,
+                    "Quarantined",
+                    true,
+                    &format!("has held the node {holds} times, and now holds it until: {cure}"),
+                );
                 continue;
             }
-            (true, false, Some(end)) => format!("ends its quarantine for {}", printable(&end.signature.words(), 1024)),
+            (true, false, Some(end)) => {
+                format!("ends its quarantine for {}", printable(&end.signature.words(), 1024))
+            }
             (true, false, None) => "no longer quarantines the node".to_owned(),
             _ => continue,
         };

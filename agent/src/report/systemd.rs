@@ -47,6 +47,11 @@ impl Systemd {
         self.notifier.is_present()
     }
 
+    /// No decision can come before kubelet starts, so the gate is missed at once.
+    pub fn stop_waiting(&mut self) {
+        (self.gate, self.gate_timeout) = (self.gate.map(|_| Duration::ZERO), Duration::ZERO);
+    }
+
     /// Called on each turn of the loop. `is_decided` says that the Node needs nothing more from us.
     pub fn report(&mut self, status: String, is_decided: bool, now: Duration) {
         if self.watchdog.is_some_and(|period| now >= self.fed_at + period) {

@@ -90,10 +90,14 @@ impl Warnings {
             Some(Warning { reason: "NotEscalated", rule: Some(rule.name.clone()), message })
         });
 
-        let unquarantined = rules.iter().filter(|rule| state.refused.contains(rule.quarantine_slots())).map(|rule| {
-            let message = format!("rule {} cannot quarantine this node: no slot for a quarantine is free", rule.name);
-            Warning { reason: "NotQuarantined", rule: Some(rule.name.clone()), message }
-        });
+        let unquarantined =
+            rules.iter().filter(|rule| state.refused.contains(rule.quarantine_slots())).map(|rule| {
+                let message = format!(
+                    "rule {} cannot quarantine this node: no slot for a quarantine is free",
+                    rule.name
+                );
+                Warning { reason: "NotQuarantined", rule: Some(rule.name.clone()), message }
+            });
         let rechecks = state.due_tests.iter().filter_map(|condition| {
             let words = state.recheck(node, condition)?.signature.words();
             Some(general("Recheck", format!("{condition} is rechecked for {words}")))
@@ -101,7 +105,8 @@ impl Warnings {
 
         let current =
             defects.chain(unclaimed).chain(unreadable).chain(expiring).chain(overrides).chain(on_rules);
-        let current: BTreeSet<Warning> = current.chain(unescalated).chain(unquarantined).chain(rechecks).collect();
+        let current: BTreeSet<Warning> =
+            current.chain(unescalated).chain(unquarantined).chain(rechecks).collect();
         for Warning { reason, rule, message } in current.difference(&self.said) {
             warn!(rule = rule.as_deref(), reason, "{}", printable(message, 1024));
         }

@@ -24,6 +24,7 @@ mod own_condition;
 mod own_node;
 mod pace;
 mod plan;
+mod pod_probes;
 pub mod probes;
 mod retries;
 mod rule_cache;
@@ -37,3 +38,4 @@ pub use self::{
     messages::{Config, Input, Lease, Listing, Reply, Report, Request, Role, RuleQuery, Work},
     plan::{Change, ConditionWrite, NodeWrite, Plan, plan},
 };
+pub use pod_probes::{PodProbes, Shortfall};

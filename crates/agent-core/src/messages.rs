@@ -10,7 +10,7 @@ use rules::{
 };
 
 use crate::{
-    Guard, NodeWrite,
+    Guard, NodeWrite, PodProbes,
     probes::{Observation, ProbeReport},
 };
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ pub struct Config {
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     Enforcing,
-    /// A host agent enforces on this node.
+    /// The node's other agent enforces.
     StandingBy,
     Observing,
 }
@@ -57,6 +57,8 @@ pub enum Input {
     /// Wanted only while [`crate::Core::watches_slots`].
     Slots(Event<Option<Lease>>),
     Probes(Observation),
+    /// For an agent that borrows the pod's token. It comes before the connection does.
+    PodProbes(PodProbes),
     Reply(Reply),
 }
 

@@ -14,13 +14,23 @@ const REMINDER: Duration = Duration::from_secs(600);
 #[derive(Debug)]
 pub struct FailureLog {
     work: String,
+    /// For a denial, in place of the usual one.
+    cure: Option<&'static str>,
     current: Option<(Failure, Instant)>,
     said: Option<(FailureKind, Instant)>,
 }
 
 impl FailureLog {
     pub fn new(work: impl Into<String>) -> Self {
-        Self { work: work.into(), current: None, said: None }
+        Self { work: work.into(), cure: None, current: None, said: None }
+    }
+
+    pub fn with_cure(self, cure: &'static str) -> Self {
+        Self { cure: Some(cure), ..self }
+    }
+
+    pub fn kind(&self) -> Option<FailureKind> {
+        self.current.as_ref().map(|(failure, _)| failure.kind)
     }
 
     pub fn report(&mut self, failure: &Failure) {
@@ -32,7 +42,8 @@ impl FailureLog {
         self.current = Some((failure.clone(), since));
 
         let denied = matches!(failure.kind, FailureKind::Unauthorized | FailureKind::Forbidden);
-        let too_early = denied && !is_kubelet(failure) && since.elapsed() < DENIAL_GRACE;
+        let too_early =
+            denied && (self.cure.is_some() || !is_kubelet(failure)) && since.elapsed() < DENIAL_GRACE;
         let known = self.said.is_some_and(|(kind, at)| kind == failure.kind && at.elapsed() < REMINDER);
         if too_early || known {
             return;
@@ -66,9 +77,10 @@ impl FailureLog {
     pub fn problem(&self) -> Option<String> {
         let (failure, _) = self.current.as_ref()?;
         let cure = match failure.kind {
+            FailureKind::Forbidden | FailureKind::Unauthorized if let Some(cure) = self.cure => cure,
             FailureKind::Forbidden if is_kubelet(failure) => {
-                "this is kubelet's identity, which may not change taints; give the agent its own kubeconfig, \
-                 made with `kubectl readiness enroll`"
+                "this is kubelet's identity, which may not change taints; pass it as --kubelet-kubeconfig, or give the \
+                 agent its own kubeconfig, made with `kubectl readiness enroll`"
             }
             FailureKind::Forbidden => {
                 "check that the chart is installed, and that this identity is the one it names"

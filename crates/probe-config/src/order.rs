@@ -8,7 +8,10 @@ use crate::probe::Probe;
 pub(crate) fn circle<'a>(new: &'a Probe, others: &'a [Probe]) -> Option<Vec<&'a str>> {
     let start = new.condition().filter(|_| !new.after.is_empty())?;
     let shares_a_node = |other: &&Probe| {
-        new.node_selector.as_ref().zip(other.node_selector.as_ref()).is_none_or(|(one, other)| one.overlaps(other))
+        new.node_selector
+            .as_ref()
+            .zip(other.node_selector.as_ref())
+            .is_none_or(|(one, other)| one.overlaps(other))
     };
     let mut waits_for = BTreeMap::<&str, Vec<&str>>::new();
     let others = others.iter().filter(|it| !it.after.is_empty() && !it.makes_events && it.name != start);
@@ -38,7 +41,9 @@ pub fn stages(probes: &[Probe]) -> Vec<Vec<usize>> {
         let is_free = |probe: &Probe| probe.after.iter().all(|name| !to_come.contains(name.as_str()));
         // Probes for different kinds of node may wait for each other.
         let is_stuck = !left.iter().any(|(_, probe)| is_free(probe));
-        stages.push(left.extract_if(.., |(_, probe)| is_stuck || is_free(probe)).map(|(place, _)| place).collect());
+        stages.push(
+            left.extract_if(.., |(_, probe)| is_stuck || is_free(probe)).map(|(place, _)| place).collect(),
+        );
     }
     stages
 }

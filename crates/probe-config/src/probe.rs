@@ -162,11 +162,15 @@ impl TryFrom<Entry> for Probe {
         }
         let repeats = entry.interval.or(entry.retry_interval).is_some()
             || entry.success_threshold.or(entry.failure_threshold).is_some();
-        let has_past = check.counts_occurrences() || check.parts().iter().any(|part| part.tracked().is_some());
+        let has_past =
+            check.counts_occurrences() || check.parts().iter().any(|part| part.tracked().is_some());
         let refusal = [
             (makes_events, "an event has no verdict to keep; give it a `condition`"),
             (repeats, "one run has no interval or threshold; remove those"),
-            (has_past, "its check watches over time, which one run cannot; make that a probe of its own, and name it in `after`"),
+            (
+                has_past,
+                "its check watches over time, which one run cannot; make that a probe of its own, and name it in `after`",
+            ),
         ];
         if let Some((_, why)) = refusal.into_iter().find(|(applies, _)| entry.once && *applies) {
             return Err(format!("{condition} has `once`, but {why}"));

@@ -23,8 +23,8 @@ pub mod text;
 
 pub use api::{
     condition::{
-        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, SKIPPED, Status, TEST_RUNNING, UPDATE_FAILING, Verdict,
-        Verdicts, WAITING, WRITE_REFUSED, is_kubernetes_condition,
+        AGENT_READY, CONFIG_INVALID, Condition, HELD_TOO_LONG, PROBE_PASSED, PROBES_MISSING, SKIPPED, Status,
+        TEST_RUNNING, UPDATE_FAILING, Verdict, Verdicts, WAITING, WRITE_REFUSED, is_kubernetes_condition,
     },
     max_held::MaxHeld,
     node_selector::NodeSelector,

@@ -122,7 +122,9 @@ impl Counts {
                 Some(_) if AgentHealth::of(node, now) != AgentHealth::Alive => {
                     (&mut counts.unknown, Some("AgentSilent"))
                 }
-                Some(shown) if shown.reason == SKIPPED && node.has_test(condition) => (&mut counts.skipped, None),
+                Some(shown) if shown.reason == SKIPPED && node.has_test(condition) => {
+                    (&mut counts.skipped, None)
+                }
                 Some(_) if describe::passes(node, condition) => (&mut counts.pass, None),
                 Some(shown) if shown.status == Status::Unknown => (&mut counts.unknown, Some(&*shown.reason)),
                 Some(shown) => (&mut counts.fail, Some(&*shown.reason)),

@@ -65,7 +65,8 @@ impl History {
         };
         let now = Timestamp::now();
         let mut entries = Vec::from_iter(nodes.iter().flat_map(|node| entries(node, now)));
-        entries.retain(|it| it.until.zip(self.since).is_none_or(|(until, since)| between(until, now) <= since));
+        entries
+            .retain(|it| it.until.zip(self.since).is_none_or(|(until, since)| between(until, now) <= since));
         entries.sort_by_key(|entry| (entry.since, entry.until.is_none(), entry.kind));
         self.output.show(&Timeline { entries })?;
         Ok(Answer::Yes)
@@ -112,7 +113,15 @@ impl Entry {
         let what = if self.times > 1 { format!("{kind}, {} times", self.times) } else { kind };
         let end = self.ended_by.as_deref().unwrap_or(if self.until.is_some() { "-" } else { "(goes on)" });
         let Self { since, node, subject, why, .. } = self;
-        vec![since.to_string(), node.clone(), what, subject.clone(), lasted.to_string(), end.into(), why.clone()]
+        vec![
+            since.to_string(),
+            node.clone(),
+            what,
+            subject.clone(),
+            lasted.to_string(),
+            end.into(),
+            why.clone(),
+        ]
     }
 }
 
@@ -121,6 +130,10 @@ impl Report for Timeline {
         if self.entries.is_empty() {
             return page.line("These nodes remember nothing from that time.");
         }
-        page.table("", &["SINCE", "NODE", "WHAT", "OF", "FOR", "ENDED BY", "WHY"], self.entries.iter().map(Entry::row));
+        page.table(
+            "",
+            &["SINCE", "NODE", "WHAT", "OF", "FOR", "ENDED BY", "WHY"],
+            self.entries.iter().map(Entry::row),
+        );
     }
 }

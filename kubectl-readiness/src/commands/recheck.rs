@@ -63,8 +63,13 @@ impl Recheck {
         }
         let author = cluster.whoami().await;
         let signature = Signature { time: Timestamp::now(), reason: self.reason.clone(), author };
-        let request = |node: &NodeView, forced| request_recheck(node, &rules, &self.condition, &signature, forced);
-        let unheld = || format!("no rule would hold {name} for {condition}: each that names it is overridden, suspended, a dry run or PreferNoSchedule, if there is any");
+        let request =
+            |node: &NodeView, forced| request_recheck(node, &rules, &self.condition, &signature, forced);
+        let unheld = || {
+            format!(
+                "no rule would hold {name} for {condition}: each that names it is overridden, suspended, a dry run or PreferNoSchedule, if there is any"
+            )
+        };
         ensure!(request(&node, false).is_some(), unheld());
 
         let workloads = match workloads_on(cluster, &node.name).await {
@@ -78,7 +83,8 @@ impl Recheck {
             return Ok(Answer::No);
         }
         let forced = workloads.as_ref().is_none_or(|all| !all.is_empty());
-        let written = guarded(cluster, node, self.dry_run, |node| request(node, forced).map(Write::Node)).await?;
+        let written =
+            guarded(cluster, node, self.dry_run, |node| request(node, forced).map(Write::Node)).await?;
         ensure!(written.before.annotations.rechecks != written.after.annotations.rechecks, unheld());
 
         let agents = Agents::read(cluster, Some(&written.after.name)).await;
@@ -108,7 +114,10 @@ async fn workloads_on(cluster: &Cluster, node: &str) -> Result<Vec<String>> {
 impl Report for Asked {
     fn write(&self, page: &mut Page) {
         let Self { node, condition, .. } = self;
-        page.line(format!("node/{node} is held, and {condition} is to be tested again{}", DryRun { on: self.dry_run }.suffix()));
+        page.line(format!(
+            "node/{node} is held, and {condition} is to be tested again{}",
+            DryRun { on: self.dry_run }.suffix()
+        ));
         if !self.workloads.is_empty() {
             page.line(format!("  beside {}", page.names(&self.workloads)));
         }

@@ -56,7 +56,7 @@ impl Fenced {
         let mut held = taints.clone();
         held.as_array_mut().unwrap().insert(1, json!({"key": "readiness.k8s.io/gpu", "effect": "NoExecute"}));
         let marks = |value: Value| {
-            let keys = ["agent", "history", "held-1", "pending-1", "bootstrap-completed-1"];
+            let keys = ["agent", "history", "held-1", "pending-1", "recent-holds-1", "bootstrap-completed-1"];
             json!({"annotations": Map::from_iter(keys.map(|key| (format!("readiness.k8s.io/{key}"), value.clone())))})
         };
         let status = |field: &str, value: &str| {
@@ -171,6 +171,8 @@ async fn an_agent_may_not_change_other_annotations_least_of_all_the_override() {
     let node = Fenced::new().await;
     for key in [
         "readiness.k8s.io/override",
+        "readiness.k8s.io/recheck",
+        "readiness.k8s.io/quarantine-ended",
         "readiness.k8s.io/agent-2",
         "readiness.k8s.io/history-2",
         "readinessxk8s.io/agent",

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod kubeconfigs;
+mod kubelet;
 mod proxies;
 
 use std::{ffi::OsString, fs, path::PathBuf};

@@ -170,6 +170,22 @@ tests:
               summary: A rule cannot be applied.
               description: Rule old adds and removes nothing. Its Degraded condition names the fault.
 
+  - name: a quarantined node counts once
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_shim_ready{instance="shim"}', values: 1+0x10}
+      - {series: 'node_readiness_rule_quarantined_nodes{instance="shim", rule="gpu"}', values: 0 0 1+0x8}
+      - {series: 'node_readiness_rule_quarantined_nodes{instance="a", rule="gpu"}', values: 0 0 3+0x8}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NodeReadinessNodeQuarantined}
+      - eval_time: 4m
+        alertname: NodeReadinessNodeQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: gpu}
+            exp_annotations:
+              summary: A node keeps failing, and waits for a person.
+              description: Rule gpu has quarantined 1 node(s). See `kubectl readiness status gpu`.
+
   - name: escalated nodes and unclaimed taints count once, and a taint that is soon claimed does not
     interval: 1m
     input_series:

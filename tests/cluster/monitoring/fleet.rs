@@ -47,7 +47,11 @@ impl Fleet {
         let cluster = Cluster::private().start().await;
         let pool = json!({"matchLabels": {"pool": "main"}});
         for manifest in [
-            rule("gpu", GPU, json!({"nodeSelector": pool, "maxHeld": 1, "escalate": {"after": "1s"}})),
+            rule(
+                "gpu",
+                GPU,
+                json!({"nodeSelector": pool, "maxHeld": 1, "escalate": {"after": "1s"}, "quarantine": {"holds": 1, "within": "1h"}}),
+            ),
             rule("cni", CNI, json!({"nodeSelector": pool, "enforcementMode": "bootstrap-only"})),
             rule("trial", GPU, json!({"nodeSelector": pool, "dryRun": true})),
             rule("elsewhere", GPU, json!({})),
@@ -63,8 +67,8 @@ impl Fleet {
         let probes = json!({"probes": [{"condition": CNI, "file": {"path": folder.path().join("cni")}}, {"event": "Dropped", "log": log}]});
         let shims = [cluster.shim().start().await, cluster.shim().start().await];
         let agents = [
-            cluster.agent("node-a").probes(&probes).start().await,
-            cluster.agent("node-b").probes(&probes).daemonset().start().await,
+            cluster.agent("node-a").probes(&probes).args(["--all-metrics"]).start().await,
+            cluster.agent("node-b").probes(&probes).args(["--all-metrics"]).daemonset().start().await,
         ];
         let bystanders = [
             cluster.agent("node-a").daemonset().start().await,

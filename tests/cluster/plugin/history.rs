@@ -7,37 +7,56 @@ use super::{CONDITION, assert_says};
 use crate::promises::{self, Scene};
 
 #[tokio::test]
-async fn a_node_that_flaps_shows_its_last_five_holds_with_the_agent_gone_and_at_no_extra_write() {
+async fn flaps_are_all_counted_and_push_no_other_fault_out_with_the_agent_gone_and_at_no_extra_write() {
     let scene = Scene::new().await;
     scene.report("True").await;
     scene.add_rule(json!({})).await;
     let agent = scene.launch().args(["--outage=1h"]).start().await;
     let before = scene.recorder.revisions().await.len();
-    for round in 1..=6 {
-        let fault =
-            json!({"type": promises::CONDITION, "status": "False", "message": format!("fault {round}")});
+    for round in 1..=20 {
+        let message = if round == 1 { "a GPU is lost".into() } else { format!("no answer in {round} ms") };
+        let fault = json!({"type": promises::CONDITION, "status": "False", "message": message});
         scene.patch_node_status(&scene.name, json!({"conditions": [fault]})).await;
         scene.held().await;
         scene.report("True").await;
         scene.released().await;
     }
-    assert_eq!(scene.recorder.revisions().await.len() - before, 6 * 4, "two reports and two taints a round");
+    assert_eq!(scene.recorder.revisions().await.len() - before, 20 * 4, "two reports and two taints a round");
     drop(agent);
 
-    let explained = scene.plugin(["explain", &scene.name, "-o", "json"]).await.json();
-    let why = |hold: &Value| hold["why"].as_str().unwrap().rsplit('(').next().unwrap().to_owned();
-    let history = explained["history"].as_array().unwrap();
+    let timeline = scene.plugin(["history", &scene.name, "--since=12h", "-o", "json"]).await.json();
+    let entries = timeline["entries"].as_array().unwrap();
+    let times = |entry: &Value| entry["times"].as_u64().unwrap();
+    assert_eq!((entries.len(), entries.iter().map(times).sum::<u64>()), (8, 20));
     assert_eq!(
-        Vec::from_iter(history.iter().map(why)),
-        [6, 5, 4, 3, 2].map(|round| format!("fault {round})"))
+        (&entries[0]["why"], times(&entries[0])),
+        (&json!("example.com/Ready is False (a GPU is lost)"), 1)
     );
-    assert!(history[0]["since"].is_string() && history[0]["seconds"].is_u64());
+    let nothing = scene.plugin(["history", &scene.name, "--since=0s"]).await.ok();
+    assert_says(&nothing, &["remember nothing from that time"]);
+
     let text = scene.plugin(["explain", &scene.name]).await.ok();
-    assert_says(&text, &["Earlier holds", "ConditionsMet", "flapping: 5 holds in the last hour"]);
+    assert_says(
+        &text,
+        &["Earlier holds", "ConditionsMet", "a GPU is lost", "flapping: 20 holds in the last"],
+    );
     assert_says(
         &scene.plugin(["status", &scene.name]).await.ok(),
-        &["Flapping nodes", &format!("{0} {0} 5", scene.name)],
+        &["Flapping nodes", &format!("{0} {0} 20", scene.name)],
     );
+}
+
+#[tokio::test]
+async fn a_deferral_that_came_to_nothing_is_remembered_with_its_cause() {
+    let scene = Scene::new().await;
+    let uid = scene.add_rule(json!({"holdAfter": "1h"})).await;
+    let _agent = scene.launch().start().await;
+    scene.annotated(&format!("pending-{uid}"), true).await;
+    let history = async || scene.plugin(["history", &scene.name]).await.ok();
+    assert_says(&history().await, &["deferral", "(goes on) HoldAfter: example.com/Ready is missing"]);
+    scene.report("True").await;
+    scene.annotated(&format!("pending-{uid}"), false).await;
+    assert_says(&history().await, &["deferral", "Ended HoldAfter: example.com/Ready is missing"]);
 }
 
 #[tokio::test]

@@ -202,3 +202,21 @@ async fn it_asks_for_the_quotes_that_the_chart_would() {
     let said = exits(1, offline(["lint", "-"]).stdin(format!("enabled: true\n{probes}")).await);
     assert_says(&said, &[":6: error: probes[0].exec.command[1]: this is text", "quote it", "1 error"]);
 }
+
+#[tokio::test]
+async fn it_warns_of_a_bootstrap_that_would_not_test_a_repaired_node_again() {
+    let folder = harness::scratch();
+    let probes =
+        serde_json::json!({"probes": [{"condition": super::CONDITION, "once": true, "file": {"path": "/"}}]});
+    std::fs::write(folder.path().join("probes.json"), probes.to_string()).unwrap();
+    for (rechecks, code) in [(false, 1), (true, 0)] {
+        let spec = serde_json::json!({"enforcementMode": "bootstrap-only", "recheckOnReboot": rechecks});
+        std::fs::write(
+            folder.path().join("rule.json"),
+            harness::rule("a", super::CONDITION, spec).to_string(),
+        )
+        .unwrap();
+        let said = super::exits(code, super::offline(["lint", "--strict"]).arg(folder.path()).await);
+        assert_eq!(said.contains("has `once`, and this rule has no recheckOnReboot"), !rechecks, "{said}");
+    }
+}

@@ -20,6 +20,7 @@ mod override_all;
 mod pool;
 mod protobuf;
 mod proxy;
+mod quarantine;
 mod rule_fields;
 mod scale;
 mod serving;

@@ -115,9 +115,22 @@ impl Cluster {
 
     /// An agent under systemd whose certificate expires at the start of the day `end`.
     pub fn expiring_host_identity(&self, node: &str, end: jiff::civil::Date) -> Identity {
-        let (ca, user) = (&self.plane.authority, format!("node-readiness:agent:{node}"));
-        let credential = ca.client_until(&user, "node-readiness:agents", end).unwrap();
-        Identity::with_credential(self.folder(), &self.url(), ca, &user, credential)
+        self.expiring_identity(&format!("node-readiness:agent:{node}"), "node-readiness:agents", end)
+    }
+
+    pub fn expiring_kubelet_identity(&self, node: &str, end: jiff::civil::Date) -> Identity {
+        self.expiring_identity(&format!("system:node:{node}"), "system:nodes", end)
+    }
+
+    fn expiring_identity(&self, user: &str, group: &str, end: jiff::civil::Date) -> Identity {
+        let ca = &self.plane.authority;
+        Identity::with_credential(
+            self.folder(),
+            &self.url(),
+            ca,
+            user,
+            ca.client_until(user, group, end).unwrap(),
+        )
     }
 
     pub fn kubelet_identity(&self, node: &str) -> Identity {

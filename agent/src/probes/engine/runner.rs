@@ -94,7 +94,8 @@ impl Runner {
 async fn run(check: &Check, limit: Duration, cx: &mut Context) -> Option<Answer> {
     let answer = match kind_of(check) {
         Kind::Local(kind) => {
-            let outcome = timeout(limit, kind.run(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit))));
+            let outcome =
+                timeout(limit, kind.run(cx)).await.unwrap_or_else(|_| Err(kind.timed_out(Human(limit))));
             Answer::Outcome(match &mut cx.transcript {
                 Some(transcript) => transcript.close(outcome),
                 None => outcome,

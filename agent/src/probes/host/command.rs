@@ -63,7 +63,8 @@ pub async fn run(
         transcript.take(&stdout.into_bytes(LARGEST_PIPE)).await;
         return Ok(Finished { code, ending, stdout: String::new(), stderr: String::new() });
     }
-    let [stdout, stderr] = [stdout, stderr].map(|it| String::from_utf8_lossy(&it.into_bytes(limit)).trim().into());
+    let [stdout, stderr] =
+        [stdout, stderr].map(|it| String::from_utf8_lossy(&it.into_bytes(limit)).trim().into());
     Ok(Finished { code, ending, stdout, stderr })
 }
 

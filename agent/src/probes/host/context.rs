@@ -47,7 +47,15 @@ pub struct Context {
 
 impl Context {
     pub fn new(shared: Arc<Shared>, wake: Arc<Notify>) -> Self {
-        Self { shared, worker: Worker::default(), wake, watches: None, last_child: None, is_test: false, transcript: None }
+        Self {
+            shared,
+            worker: Worker::default(),
+            wake,
+            watches: None,
+            last_child: None,
+            is_test: false,
+            transcript: None,
+        }
     }
 
     /// Runs a `check` that blocks.

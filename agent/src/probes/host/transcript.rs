@@ -56,9 +56,16 @@ impl Transcript {
         let (condition, end) = (self.condition.as_str(), String::from_utf8_lossy(&self.end));
         if self.is_full() {
             let end = printable(&end, usize::MAX);
-            warn!(condition, reason = "TestOutput", "the output is past the limit of {MAX_LINES} lines or 1Mi; it ends: {end}");
+            warn!(
+                condition,
+                reason = "TestOutput",
+                "the output is past the limit of {MAX_LINES} lines or 1Mi; it ends: {end}"
+            );
         }
-        let with_end = |message: String| match printable_end(&end, MAX_MESSAGE_BYTES.saturating_sub(message.len() + 2)) {
+        let with_end = |message: String| match printable_end(
+            &end,
+            MAX_MESSAGE_BYTES.saturating_sub(message.len() + 2),
+        ) {
             end if end.is_empty() => message,
             end => format!("{message}: {end}"),
         };

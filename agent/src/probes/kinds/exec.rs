@@ -38,7 +38,9 @@ async fn run(exec: &Exec, cx: &mut Context) -> Outcome {
     match code {
         0 => Ok(message.into()),
         1 => Err(Problem::fail("CommandFailed", message)),
-        _ if cx.is_test && ENDED_FROM_OUTSIDE.contains(&(code - launcher::SIGNALLED)) => Err(Problem::unknown(CUT_SHORT, message)),
+        _ if cx.is_test && ENDED_FROM_OUTSIDE.contains(&(code - launcher::SIGNALLED)) => {
+            Err(Problem::unknown(CUT_SHORT, message))
+        }
         launcher::CANNOT_START => Err(Problem::unknown("CannotStart", message)),
         _ if output.is_empty() => Err(Problem::unknown("UnexpectedExit", ending)),
         _ => Err(Problem::unknown("UnexpectedExit", format!("{ending}: {output}"))),

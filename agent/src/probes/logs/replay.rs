@@ -85,7 +85,12 @@ struct Replay {
 impl Replay {
     fn new(probe: &Probe) -> Option<io::Result<Self>> {
         let (log, time) = (Log { ignore_first: None, ..probe.log()?.clone() }, uptime());
-        let alone = Probe { check: Check::Log(log.clone().into()), node_selector: None, after: Vec::new(), ..probe.clone() };
+        let alone = Probe {
+            check: Check::Log(log.clone().into()),
+            node_selector: None,
+            after: Vec::new(),
+            ..probe.clone()
+        };
         let mut probes = Probes::default();
         probes.handle(Observation::Files([Arc::new(alone)].into_iter().collect()), time);
         let Command::Start { id, .. } = probes.next_command(time)? else { return None };

@@ -44,7 +44,8 @@ impl Counts {
         retries: &mut Retries,
         now: Duration,
     ) -> Vec<RuleQuery> {
-        let goes_by_count = |rule: &&Rule| rule.has_percentage() && ids(rule).iter().any(|id| plan.awaits_slot(id));
+        let goes_by_count =
+            |rule: &&Rule| rule.has_percentage() && ids(rule).iter().any(|id| plan.awaits_slot(id));
         let awaiting: Vec<&Rule> = rules.rules().iter().filter(goes_by_count).collect();
         let names = BTreeSet::from_iter(awaiting.iter().map(|rule| rule.name.as_str()));
         let is_awaiting = |name: &str| names.contains(name);

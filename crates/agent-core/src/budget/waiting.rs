@@ -90,7 +90,8 @@ impl Waiting {
             let has_room = |id: &&str| {
                 slots::limit(std::slice::from_ref(rule), id) > Some(taken.get(id).copied().unwrap_or(0))
             };
-            [rule.uid.as_str(), rule.escalation_slots(), rule.quarantine_slots()].map(|id| Some(id).filter(has_room))
+            [rule.uid.as_str(), rule.escalation_slots(), rule.quarantine_slots()]
+                .map(|id| Some(id).filter(has_room))
         };
         rules.iter().flat_map(with_room).flatten().collect()
     }

@@ -55,6 +55,7 @@ impl Core {
                 self.budget.take_event(event, now);
             }
             Input::Probes(observation) => self.probes.handle(observation, now),
+            Input::PodProbes(probes) => self.pod_probes = probes,
             Input::Reply(Reply::Node(reply)) => self.take_node_reply(reply, now),
             Input::Reply(Reply::Rule(RuleQuery::Count { name, .. }, reply)) => {
                 self.counts.take_reply(

@@ -15,6 +15,7 @@ use crate::{
     competing_writers::CompetingWriters,
     contact::Contact,
     own_node::OwnNode,
+    pod_probes::{PodProbes, Shortfall, is_claimed_by_host},
     probes::{Command, Probes, Update},
     retries::Retries,
     rule_cache::RuleCache,
@@ -27,6 +28,8 @@ pub struct Core {
     config: Config,
     probes: Probes,
     update: Update,
+    pod_probes: PodProbes,
+    shortfall: Option<Shortfall>,
     started_at: Moment,
     /// What `rules` plans from. The parts below keep it up to date.
     state: AgentState,
@@ -73,6 +76,8 @@ impl Core {
         Self {
             probes: Probes::new(config.boot.clone()),
             update: Update::default(),
+            pod_probes: PodProbes::default(),
+            shortfall: None,
             started_at: now,
             node: OwnNode::default(),
             rules: RuleCache::default(),
@@ -183,8 +188,26 @@ impl Core {
         match self.node() {
             _ if self.config.observe => Role::Observing,
             Some(node) if self.state.stands_by(node) => Role::StandingBy,
+            Some(node) if self.leaves_it_to_the_pod() => {
+                let must_write =
+                    node.predates(&self.config.boot) || is_claimed_by_host(node, &self.config.boot);
+                if must_write { Role::Enforcing } else { Role::StandingBy }
+            }
             _ => Role::Enforcing,
         }
+    }
+
+    pub fn shortfall(&self) -> Option<&Shortfall> {
+        self.shortfall.as_ref()
+    }
+
+    fn leaves_it_to_the_pod(&self) -> bool {
+        self.shortfall.as_ref().is_some_and(|it| it.leaves_it_to_the_pod)
+    }
+
+    /// Whether it discards the last boot's passes, holds the node for them, and leaves the rest to another agent.
+    fn only_closes_the_gate(&self) -> bool {
+        self.config.start_error.is_some() || self.leaves_it_to_the_pod()
     }
 
     /// Whether the Node's taints have been as they should be, at some time since the start.

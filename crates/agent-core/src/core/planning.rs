@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use rules::{AGENT_READY, HELD_TOO_LONG, Moment, NodeView, Target, judge};
+use rules::{AGENT_READY, HELD_TOO_LONG, Moment, NodeView, Target, Verdict, judge};
 
 use crate::{
     Change, Dependencies, Guard, NodeWrite, Plan, Report, Request, Role, RuleQuery, Work, own_condition,
-    plan, probes::Sight, timers, writer::Sent,
+    plan,
+    probes::{Sight, bookmarks_to_pass_on},
+    timers,
+    writer::Sent,
 };
 
 use super::Core;
@@ -14,6 +17,7 @@ use super::Core;
 impl Core {
     pub(super) fn plan(&mut self, now: Moment) {
         self.note_new_node();
+        self.compare_with_pod(now.uptime);
         self.review_probes(now);
         self.refresh_state(now);
         if now.uptime < self.rule_fetch_jitter.comes_at {
@@ -73,34 +77,60 @@ impl Core {
         }
     }
 
+    fn compare_with_pod(&mut self, now: Duration) {
+        let Some(node) = self.node.get() else { return };
+        let shortfall = self.pod_probes.shortfall(self.probes.files(), node, &self.config.boot);
+        if self.shortfall != shortfall {
+            self.shortfall = shortfall;
+            self.probes.publish_all_again();
+            self.hear_probes(now);
+        }
+    }
+
+    fn own_verdict(&self) -> Verdict {
+        own_condition::verdict(
+            &self.config,
+            self.shortfall(),
+            self.probes.config_error(),
+            &self.update,
+            &self.retries,
+        )
+    }
+
     fn review_probes(&mut self, now: Moment) {
-        let node = self.node.get().filter(|node| self.rules.has_been_current() && self.probes.needs_review(node));
+        let node =
+            self.node.get().filter(|node| self.rules.has_been_current() && self.probes.needs_review(node));
         let (Some(node), rules) = (node, self.rules.rules()) else { return };
         self.state.observe(node, rules, now);
         let is_sure = self.rules.is_current() && self.node.is_certain();
-        let is_enforcing = self.role() == Role::Enforcing;
+        let is_enforcing = self.role() == Role::Enforcing && !self.only_closes_the_gate();
         self.probes.review(&Sight { node, rules, agent: &self.state, is_sure, is_enforcing }, now);
         self.hear_probes(now.uptime);
     }
 
     /// Brings [`rules::AgentState`] up to date with everything else that the core knows.
     fn refresh_state(&mut self, now: Moment) {
+        let only_closes = self.only_closes_the_gate();
         let (state, node) = (&mut self.state, self.node.get());
         // Nothing is decided until every rule has been read, so they are not judged again as each arrives.
         let rules = if self.rules.has_been_current() { self.rules.rules() } else { &[] };
-        if let Some(node) = node.filter(|_| self.config.start_error.is_some()) {
+        if let Some(node) = node.filter(|_| only_closes) {
             // No probe runs, so treat each condition from the last boot as a probe with no verdict.
             let probed = node
                 .conditions
                 .iter()
                 .filter(|(name, shown)| state.wrote(node, name) && shown.reason != HELD_TOO_LONG);
             state.set_verdicts(probed.map(|(name, _)| (name.clone(), None)).collect());
-        }
-        if let Some((update, record)) = node.and_then(|node| self.probes.judge_update(node, rules, state)) {
+            state.bookmarks = bookmarks_to_pass_on(node, &state.boot);
+            (state.tests, state.due_tests, state.probe_record) = Default::default();
+            self.update = Default::default();
+        } else if let Some((update, record)) =
+            node.and_then(|node| self.probes.judge_update(node, rules, state))
+        {
             (self.update, state.probe_record) = (update, Some(record));
         }
-        let own =
-            own_condition::verdict(&self.config, self.probes.config_error(), &self.update, &self.retries);
+        let own = self.own_verdict();
+        let state = &mut self.state;
         state.verdicts.insert(AGENT_READY.to_owned(), Some(own));
         state.clock_was_set |= timers::clock_was_set(self.started_at, now);
         state.rules_are_current = self.rules.is_current();
@@ -224,8 +254,7 @@ impl Core {
             self.send(node.clone(), write, now.uptime);
         }
         // What has stopped failing must also leave the agent's own condition.
-        let own =
-            own_condition::verdict(&self.config, self.probes.config_error(), &self.update, &self.retries);
+        let own = self.own_verdict();
         self.schedule.is_outdated |= self.state.verdicts.get(AGENT_READY) != Some(&Some(own));
         wake_in
     }

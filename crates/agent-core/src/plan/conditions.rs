@@ -197,7 +197,12 @@ fn record(node: &NodeView, agent: &AgentState) -> AgentRecord {
         format: AgentRecord::FORMAT,
         served: agent.has_served,
         empty_since: agent.empty_since,
-        tests: agent.tests.as_ref().or(node.annotations.agent.as_ref().map(|it| &it.tests)).cloned().unwrap_or_default(),
+        tests: agent
+            .tests
+            .as_ref()
+            .or(node.annotations.agent.as_ref().map(|it| &it.tests))
+            .cloned()
+            .unwrap_or_default(),
         mode: agent.mode,
         boot_id: agent.boot.id.clone(),
         // The kernel's figure moves whenever the clock is set; the first one recorded stands.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use rules::{
-    AGENT_READY, AgentState, Draft, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule,
-    Sanction, Service, TaintWrite, Target, Wait, judge, keeps_pods_off,
+    AGENT_READY, AgentState, Draft, HELD_TOO_LONG, Intent, Judgement, Moment, NodeView, Rule, Sanction,
+    Service, TaintWrite, Target, Wait, judge, keeps_pods_off,
     slots::{self, Slot},
     unknown_rules, voids_bootstrap,
 };
@@ -268,7 +268,8 @@ impl<'a> Planner<'a> {
             for judgement in &group.judgements {
                 let rule = judgement.rule;
                 let escalation = Sanction::escalation(judgement, node, self.agent, self.now);
-                let both = [(rule.escalation_slots(), escalation), (rule.quarantine_slots(), judgement.quarantine)];
+                let both =
+                    [(rule.escalation_slots(), escalation), (rule.quarantine_slots(), judgement.quarantine)];
                 for (id, sanction) in both.into_iter().filter(|(_, sanction)| *sanction != Sanction::Off) {
                     if sanction.is_under_way() {
                         users.push(id);

@@ -43,8 +43,6 @@ use rules::{
     test_record::TestRecords,
 };
 
-pub(crate) use self::review::Sight;
-use self::{once::Test, order::Waiting, running::Running};
 pub use self::{
     faults::Fault,
     messages::{Answer, Command, Notice, Observation, ProbeId, ProbeReport, Unit},
@@ -56,6 +54,8 @@ pub use self::{
     totals::Problems,
     update::Update,
 };
+use self::{once::Test, order::Waiting, running::Running};
+pub(crate) use self::{review::Sight, selection::bookmarks_to_pass_on};
 
 #[derive(Default)]
 pub struct Probes {
@@ -107,7 +107,8 @@ impl Probes {
         match observation {
             Observation::Files(loaded) => self.take_files(loaded, now),
             Observation::Ran(id, mut answers) => {
-                self.is_set_changed |= self.tests.values_mut().any(|test| test.take_answers(id, &mut answers));
+                self.is_set_changed |=
+                    self.tests.values_mut().any(|test| test.take_answers(id, &mut answers));
                 self.with(id, now, |it, out| it.finish_run(answers, out, now));
             }
             Observation::Changed(id) => self.with(id, now, |it, _| it.run_early(now)),
@@ -144,6 +145,14 @@ impl Probes {
         self.conditions().map(|running| (running.name.clone(), running.verdict())).chain(idle).collect()
     }
 
+    pub(crate) fn files(&self) -> &[Arc<Probe>] {
+        self.files.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn publish_all_again(&mut self) {
+        self.is_set_changed = true;
+    }
+
     /// The agent did not run for the time that was `frozen`.
     pub(crate) fn thaw(&mut self, frozen: Duration, now: Duration) {
         self.with_each(now, |running, _| running.thaw(frozen, now));
@@ -161,7 +170,8 @@ impl Probes {
             };
             state.bookmarks = self.set_aside.iter().filter_map(shrunk).collect();
             state.tests.clone_from(&self.test_records);
-            state.due_tests = self.tests.iter().filter(|(_, it)| it.is_due).map(|(name, _)| name.clone()).collect();
+            state.due_tests =
+                self.tests.iter().filter(|(_, it)| it.is_due).map(|(name, _)| name.clone()).collect();
             state.left_alone.clone_from(&self.left_alone);
             state.stale_verdicts.clone_from(&self.left_alone);
             self.touched.extend(self.running.keys());

@@ -106,7 +106,11 @@ impl Test {
             out.commands.push_back(Command::Stop(run.id));
         }
         if self.run.is_none() && record.running_since.is_some() {
-            let why = if may_run { "the agent or the machine stopped" } else { "the node is no longer held for it" };
+            let why = if may_run {
+                "the agent or the machine stopped"
+            } else {
+                "the node is no longer held for it"
+            };
             end_run(&mut record, CUT_SHORT, why, situation.now);
             record.cut_short = record.cut_short.saturating_add(1);
         }
@@ -118,14 +122,19 @@ impl Test {
             _ if self.run.is_some() => {}
             None => record.cut_short = 0,
             Some(probe) if record.cut_short >= MOST_ATTEMPTS => {
-                let problem = Problem::unknown(CUT_SHORT, format!("its test was cut short {MOST_ATTEMPTS} times"));
+                let problem =
+                    Problem::unknown(CUT_SHORT, format!("its test was cut short {MOST_ATTEMPTS} times"));
                 conclude(&mut record, &Err(problem), probe.revision, situation.asked_at(), situation.boot);
                 self.is_due = false;
             }
             Some(_) if !may_run || situation.waiting.is_some() => {}
             Some(probe) if is_confirmed && situation.is_sure => {
                 record = announced.unwrap_or(record);
-                out.commands.push_back(Command::Start { id, probe: probe.clone(), resume: Resume::default() });
+                out.commands.push_back(Command::Start {
+                    id,
+                    probe: probe.clone(),
+                    resume: Resume::default(),
+                });
                 out.commands.push_back(Command::Run(id));
                 let (recheck, started) = (situation.asked_at(), situation.now.uptime);
                 self.run = Some(Run { id, probe, recheck, started, outcome: None });
@@ -137,7 +146,8 @@ impl Test {
             record.runs = record.runs.max(situation.stored.map_or(0, |stored| stored.runs));
         }
         self.record = Some(record);
-        self.verdict = self.probe.as_ref().zip(self.record()).map(|(probe, it)| self.show(probe, it, situation));
+        self.verdict =
+            self.probe.as_ref().zip(self.record()).map(|(probe, it)| self.show(probe, it, situation));
     }
 
     /// Its own, unless the Node's has come further: the last agent's final write may land late.
@@ -147,7 +157,9 @@ impl Test {
             return situation.stored.cloned().unwrap_or_else(|| self.record_of_condition(situation));
         };
         let is_further = |stored: &&TestRecord| {
-            self.run.is_none() && stored.progress() > own.progress() && Some(*stored) != self.announced.as_ref()
+            self.run.is_none()
+                && stored.progress() > own.progress()
+                && Some(*stored) != self.announced.as_ref()
         };
         let Some(stored) = situation.stored.filter(is_further) else { return own };
         self.announced = None;
@@ -156,7 +168,8 @@ impl Test {
 
     /// A failure stands even if its record is lost, or it is from before the probe had `once`.
     fn record_of_condition(&self, situation: &Situation) -> TestRecord {
-        let fails = |shown: &&Condition| self.probe.as_ref().is_some_and(|it| shown.status == status_of(it, false));
+        let fails =
+            |shown: &&Condition| self.probe.as_ref().is_some_and(|it| shown.status == status_of(it, false));
         let failure = |shown: &Condition| TestVerdict {
             result: TestResult::Failed,
             reason: printable(&shown.reason, WHY_BYTES),
@@ -177,7 +190,8 @@ impl Test {
         if self.is_due {
             return situation.waiting.clone().unwrap_or_else(|| waiting_for("a rule to hold the node"));
         }
-        let Some(TestVerdict { result, reason, message, .. }) = standing(record, situation.boot).cloned() else {
+        let Some(TestVerdict { result, reason, message, .. }) = standing(record, situation.boot).cloned()
+        else {
             let why = match situation.is_empty {
                 true => "no rule holds the node for it",
                 false => "workloads may be running here",
@@ -185,7 +199,12 @@ impl Test {
             let message = format!("its test was skipped: {why}");
             return Verdict { status: status_of(probe, true), reason: SKIPPED.into(), message };
         };
-        let problem = |message| Problem { certain: result == TestResult::Failed, conclusive: true, reason: reason.into(), message };
+        let problem = |message| Problem {
+            certain: result == TestResult::Failed,
+            conclusive: true,
+            reason: reason.into(),
+            message,
+        };
         verdict(probe, &if result == TestResult::Passed { Ok(message) } else { Err(problem(message)) })
     }
 }
@@ -206,7 +225,8 @@ impl Run {
                 record.cut_short = record.cut_short.saturating_add(1);
             }
             _ => {
-                let TestVerdict { result, message, .. } = conclude(record, &outcome, probe.revision, recheck, situation.boot).clone();
+                let TestVerdict { result, message, .. } =
+                    conclude(record, &outcome, probe.revision, recheck, situation.boot).clone();
                 end_run(record, &format!("{result:?}"), &message, situation.now);
             }
         }

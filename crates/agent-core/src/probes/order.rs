@@ -7,7 +7,9 @@ use std::{
 };
 
 use probe_config::Probe;
-use rules::{AgentState, NodeView, Rule, Satisfaction, Status, Verdict, WAITING, is_from_last_boot, text::printable};
+use rules::{
+    AgentState, NodeView, Rule, Satisfaction, Status, Verdict, WAITING, is_from_last_boot, text::printable,
+};
 
 use super::{MAX_MESSAGE_BYTES, ProbeReport, Probes};
 
@@ -46,11 +48,14 @@ pub fn waiting_for(what: &str) -> Verdict {
 
 impl Probes {
     pub(super) fn prerequisites(&self) -> Prerequisites {
-        let running = self.conditions().map(|it| (&it.name, it.thresholds.settled.as_ref().map(Result::is_ok)));
+        let running =
+            self.conditions().map(|it| (&it.name, it.thresholds.settled.as_ref().map(Result::is_ok)));
         let waiting = self.waiting.iter().map(|(name, it)| (name, it.verdict.as_ref().map(|_| false)));
-        let tests = self.tests.iter().filter(|(_, it)| it.probe.is_some()).map(|(name, it)| (name, it.is_met()));
+        let tests =
+            self.tests.iter().filter(|(_, it)| it.probe.is_some()).map(|(name, it)| (name, it.is_met()));
         let own = running.chain(waiting).chain(tests);
-        let own = own.map(|(name, is_met)| (name.clone(), is_met.map_or(Satisfaction::Undecided, Into::into)));
+        let own =
+            own.map(|(name, is_met)| (name.clone(), is_met.map_or(Satisfaction::Undecided, Into::into)));
         Prerequisites { own: own.collect(), others: self.met_by_others.clone() }
     }
 
@@ -80,11 +85,13 @@ impl Probes {
                     self.start(name, probe, None, now);
                     continue;
                 };
-                let is_sure = probe.after.iter().any(|it| prerequisites.satisfaction(it) == Satisfaction::Unmet);
+                let is_sure =
+                    probe.after.iter().any(|it| prerequisites.satisfaction(it) == Satisfaction::Unmet);
                 let verdict = (is_sure || last.is_some()).then_some(verdict);
                 if let Some(verdict) = verdict.clone().filter(|it| Some(it) != last.as_ref()) {
                     (self.is_set_changed, self.is_order_outdated) = (true, true);
-                    let report = ProbeReport::StatusChanged { name: name.clone(), verdict, is_passing: false };
+                    let report =
+                        ProbeReport::StatusChanged { name: name.clone(), verdict, is_passing: false };
                     self.out.reports.extend((!probe.makes_events).then_some(report));
                 }
                 self.waiting.insert(name, Waiting { probe, verdict });

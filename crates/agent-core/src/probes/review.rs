@@ -39,7 +39,8 @@ impl Probes {
         self.tests.retain(|name, test| {
             is_in_files(name) || test.is_due || room.checked_sub(1).inspect(|left| room = *left).is_some()
         });
-        let records = self.tests.iter().filter_map(|(name, test)| Some((name.clone(), test.record()?.clone())));
+        let records =
+            self.tests.iter().filter_map(|(name, test)| Some((name.clone(), test.record()?.clone())));
         let records = Some(records.collect());
         self.is_set_changed |= self.test_records != records;
         self.test_records = records;
@@ -53,7 +54,9 @@ impl Probes {
             let naming = rules.iter().filter(|rule| rule.spec().is_some_and(|spec| spec.names(name)));
             let judgements = naming.map(|rule| judge(rule, node, Some(agent), now));
             let gates = Vec::from_iter(judgements.filter(|it| it.gates_on(name, node) && !it.completed));
-            let holds = |it: &Judgement| it.tainted && (it.intent.wants_taint() || matches!(it.intent, Intent::Frozen(_)));
+            let holds = |it: &Judgement| {
+                it.tainted && (it.intent.wants_taint() || matches!(it.intent, Intent::Frozen(_)))
+            };
             let situation = Situation {
                 stored: node.annotations.agent.as_ref().and_then(|record| record.tests.get(name)),
                 shown: node.conditions.get(name),
@@ -72,9 +75,14 @@ impl Probes {
             self.last_id += 1;
             test.review(&situation, ProbeId(self.last_id), &mut self.out);
             has_changed |= last != test.verdict;
-            if let Some(verdict) = test.verdict.clone().filter(|it| is_enforcing && Some(it) != last.as_ref()) {
+            if let Some(verdict) = test.verdict.clone().filter(|it| is_enforcing && Some(it) != last.as_ref())
+            {
                 let is_passing = test.is_met() == Some(true);
-                self.out.reports.push_back(ProbeReport::StatusChanged { name: name.clone(), verdict, is_passing });
+                self.out.reports.push_back(ProbeReport::StatusChanged {
+                    name: name.clone(),
+                    verdict,
+                    is_passing,
+                });
             }
         }
         has_changed

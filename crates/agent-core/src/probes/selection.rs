@@ -8,8 +8,9 @@ use std::{
 
 use probe_config::{Loaded, Probe, for_node};
 use rules::{
-    HELD_TOO_LONG, NodeView, PROBE_PASSED,
-    bookmark::{Acknowledgement, Bookmark, FileMark},
+    Boot, HELD_TOO_LONG, NodeView, PROBE_PASSED,
+    annotations::AgentRecord,
+    bookmark::{Acknowledgement, Bookmark, Bookmarks, FileMark},
     duration::between,
 };
 
@@ -64,22 +65,17 @@ impl Probes {
 
     /// Probes start before the Node has been read. Those for which it has something on record start again from that.
     fn resume(&mut self, node: &NodeView, now: Duration) {
-        let stored_in = node.annotations.agent.as_ref().map_or("", |record| &record.boot_id);
-        for (key, bookmark) in node.annotations.agent.iter().flat_map(|record| &record.bookmarks) {
-            let condition = key.split('@').next().unwrap_or_default();
-            let kept = match stored_in == self.boot.id {
-                true => Some(bookmark.clone()),
-                false => {
-                    after_reboot(bookmark, acknowledgement(node, stored_in, condition, &[bookmark.source]))
-                }
-            };
-            let Some(mut bookmark) = kept else { continue };
-            if let Some((failure, shown)) = bookmark.failure.as_mut().zip(node.conditions.get(key))
+        for (key, mut bookmark) in bookmarks_to_pass_on(node, &self.boot) {
+            // Such marks are looked up when a probe starts.
+            if !std::mem::take(&mut bookmark.last_boot).is_empty() && bookmark.hardware.is_none() {
+                continue;
+            }
+            if let Some((failure, shown)) = bookmark.failure.as_mut().zip(node.conditions.get(&key))
                 && failure.message.is_empty()
             {
                 failure.message.clone_from(&shown.message);
             }
-            self.set_aside.insert(aside(condition, bookmark.source), bookmark);
+            self.set_aside.insert(aside(condition_of(&key), bookmark.source), bookmark);
         }
         if self.lacks_probes && !node.predates(&self.boot) {
             let was_probed = node.conditions.iter().filter(|(name, shown)| match &node.annotations.agent {
@@ -111,7 +107,8 @@ impl Probes {
         let (mut events, mut waited) = (BTreeMap::<&str, u32>::new(), std::mem::take(&mut self.waiting));
         let (tests, others): (Vec<_>, Vec<_>) =
             for_node(&files, node.as_ref().map(|node| &node.labels)).partition(|probe| probe.once);
-        for (name, test) in self.tests.iter_mut().filter(|(name, _)| tests.iter().all(|it| it.name != **name)) {
+        for (name, test) in self.tests.iter_mut().filter(|(name, _)| tests.iter().all(|it| it.name != **name))
+        {
             self.out.reports.extend(test.probe.take().map(|_| ProbeReport::Removed { name: name.clone() }));
         }
         for probe in others {
@@ -161,7 +158,13 @@ impl Probes {
         self.start(old.name.clone(), old.probe.clone(), Some(old), now);
     }
 
-    pub(super) fn start(&mut self, name: String, probe: Arc<Probe>, predecessor: Option<Running>, now: Duration) {
+    pub(super) fn start(
+        &mut self,
+        name: String,
+        probe: Arc<Probe>,
+        predecessor: Option<Running>,
+        now: Duration,
+    ) {
         let (sources, node) = (sources(&probe), self.node.clone());
         let acknowledged =
             node.as_ref().and_then(|node| acknowledgement(node, &self.boot.id, &name, &sources));
@@ -220,10 +223,37 @@ impl Probes {
 
     fn last_boots_files(&self, condition: &str) -> Vec<FileMark> {
         let record = self.node.as_ref().and_then(|node| node.annotations.agent.as_ref());
-        let bookmark =
-            record.filter(|it| it.boot_id != self.boot.id).and_then(|it| it.bookmarks.get(condition));
-        bookmark.and_then(|bookmark| bookmark.files.clone()).unwrap_or_default().marks
+        let marks = |record: &AgentRecord| {
+            Some(last_boots_marks(record.bookmarks.get(condition)?, record, &self.boot))
+        };
+        record.and_then(marks).unwrap_or_default()
     }
+}
+
+fn condition_of(key: &str) -> &str {
+    key.split('@').next().unwrap_or_default()
+}
+
+fn last_boots_marks(bookmark: &Bookmark, record: &AgentRecord, boot: &Boot) -> Vec<FileMark> {
+    let read = bookmark.files.as_ref().filter(|_| record.boot_id != boot.id);
+    read.map_or(&bookmark.last_boot, |files| &files.marks).clone()
+}
+
+/// What the Node's bookmarks are worth in this boot.
+pub(crate) fn bookmarks_to_pass_on(node: &NodeView, boot: &Boot) -> Bookmarks {
+    let Some(record) = &node.annotations.agent else { return Bookmarks::new() };
+    if record.boot_id == boot.id {
+        return record.bookmarks.clone();
+    }
+    let kept = record.bookmarks.iter().filter_map(|(key, bookmark)| {
+        let source = bookmark.source;
+        let hardware =
+            after_reboot(bookmark, acknowledgement(node, &record.boot_id, condition_of(key), &[source]));
+        let last_boot = last_boots_marks(bookmark, record, boot);
+        let kept = hardware.or_else(|| (!last_boot.is_empty()).then(Bookmark::default))?;
+        Some((key.clone(), Bookmark { source, last_boot, ..kept }))
+    });
+    kept.collect()
 }
 
 fn acknowledgement<'a>(

@@ -75,7 +75,8 @@ impl Probes {
             accepted.iter().filter(|it| !in_use.contains(it)).take(files.len().max(EARLIER_REVISIONS));
         // A broken file hides its probes, and what they did before must outlast that.
         passed.retain(|_, _| self.lacks_probes);
-        let selected = || self.conditions().map(|it| &it.probe).chain(self.not_running().map(|(probe, _)| probe));
+        let selected =
+            || self.conditions().map(|it| &it.probe).chain(self.not_running().map(|(probe, _)| probe));
         selected().for_each(|probe| _ = passed.remove(&digest(&probe.name)));
         passed.extend(trials.iter().filter_map(|trial| Some((digest(trial.name), trial.passed_with?))));
         let inverted = selected().filter(|probe| probe.invert).map(|it| digest(&it.name)).collect();

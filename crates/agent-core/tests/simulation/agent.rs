@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use agent_core::{Change, Config, Core, Input, Reply, Report, Request, Role};
+use agent_core::{Change, Config, Core, Input, Reply, Report, Request, Role, probes::ProbeId};
 use rules::{
     Boot, Mode, Moment, Status, Target,
     client::{Event, FailureKind},
@@ -40,6 +40,8 @@ pub struct Agent {
 pub struct Running {
     pub core: Core,
     pub checks: Checks,
+    /// The run of its test.
+    pub test: Option<ProbeId>,
     pub lines: [Line; 3],
     pub frozen_until: Duration,
     backlog: VecDeque<Input>,
@@ -81,6 +83,12 @@ pub struct Told {
 impl Agent {
     pub fn new(host: usize, mode: Mode) -> Self {
         Self { host, mode, starts: 0, is_uninstalled: false, is_broken: false, requests: 0, running: None }
+    }
+}
+
+impl Running {
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
     }
 }
 
@@ -170,6 +178,7 @@ impl World {
         agent.running = Some(Running {
             core: Core::new(config, now),
             checks: Checks::new(),
+            test: None,
             lines: Default::default(),
             frozen_until: Duration::ZERO,
             backlog: VecDeque::new(),
@@ -283,6 +292,7 @@ impl World {
             self.agents[index].requests += 1;
             self.send(process, request, knowledge);
         }
+        self.run_checks(process, moment);
         self.follow_slot_watch(process);
 
         let Running { core, wake_at, .. } = self.running(process).unwrap();

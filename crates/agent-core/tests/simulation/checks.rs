@@ -10,7 +10,8 @@ use probe_config::{Probe, ProbeSet};
 use rules::{Mode, Moment, Status};
 
 use crate::{
-    scenario::millis,
+    proving,
+    scenario::{Theme, millis},
     world::{Happening, Process, World},
 };
 
@@ -34,12 +35,13 @@ impl World {
         let (process, agent) = (self.process(index), &self.agents[index]);
         let most = if agent.mode == Mode::Host { usize::MAX } else { 1 };
         let names: Vec<&str> = self.hosts[agent.host].probes.keys().copied().take(most).collect();
+        let test = (self.theme == Theme::Proving).then(|| proving::probe(self.hosts[agent.host].bench.edits));
         let running = self.running(process).filter(|running| running.core.config().start_error.is_none());
         let Some(running) = running else { return };
         let known = std::mem::take(&mut running.told.verdicts);
         running.told.verdicts =
             names.iter().map(|name| (*name, known.get(name).copied().flatten())).collect();
-        let probes = names.into_iter().map(probe_of).collect();
+        let probes = names.into_iter().map(probe_of).chain(test).collect();
         self.deliver(process, Input::Probes(Observation::Files(probes)));
     }
 
@@ -47,11 +49,15 @@ impl World {
         while let Some(command) = self.running(process).unwrap().core.next_command(now) {
             let running = self.running(process).unwrap();
             match command {
+                Command::Start { id, probe, .. } if probe.once => self.begin_test(process, id, &probe),
                 Command::Start { id, probe, .. } => {
                     let name = running.told.verdicts.keys().find(|name| **name == probe.name);
                     running.checks.extend(name.map(|name| (*name, (id, false))));
                 }
-                Command::Stop(id) => running.checks.retain(|_, (started, _)| *started != id),
+                Command::Stop(id) => {
+                    running.checks.retain(|_, (started, _)| *started != id);
+                    self.stop_test(process, id);
+                }
                 Command::Run(id) => {
                     let Some((&name, (_, is_asked))) = running.checks.iter_mut().find(|(_, it)| it.0 == id)
                     else {

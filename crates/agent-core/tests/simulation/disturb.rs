@@ -98,11 +98,11 @@ impl World {
         self.put_rule(rule);
     }
 
-    fn agents_of(&self, host: usize) -> Vec<usize> {
+    pub fn agents_of(&self, host: usize) -> Vec<usize> {
         (0..self.agents.len()).filter(|agent| self.agents[*agent].host == host).collect()
     }
 
-    fn set_probe(&mut self, host: usize, name: &'static str, status: Status) {
+    pub fn set_probe(&mut self, host: usize, name: &'static str, status: Status) {
         self.hosts[host].probes.entry(name).and_modify(|truth| *truth = status);
         for agent in self.agents_of(host) {
             self.note_probe_change(agent, name, status);
@@ -185,7 +185,7 @@ impl World {
     }
 
     /// For good, or for a part of `time`.
-    fn relabel(&mut self, host: usize, time: Duration) {
+    pub fn relabel(&mut self, host: usize, time: Duration) {
         let Some(old) = self.node(host).map(|node| node.labels["pool"].clone()) else { return };
         if self.rng.bool() {
             self.schedule(time / 4, Happening::Label(host, old));
@@ -223,7 +223,7 @@ impl World {
     }
 
     /// For `time`, or past the end of the history. An override that is there may be undone instead.
-    fn overrule_everywhere(&mut self, time: Duration) {
+    pub fn overrule_everywhere(&mut self, time: Duration) {
         let Some((mut rule, _)) = self.rng.choice(self.store.rules.values()).cloned() else { return };
         let until = wall(self.now + if one_in(&mut self.rng, 4) { time * 1000 } else { time }, 0);
         let is_undone = rule.stored_override.is_some() && self.rng.bool();
@@ -242,7 +242,7 @@ impl World {
     }
 
     /// In each of the forms that a release has stored.
-    fn overrule(&mut self, host: usize, time: Duration) {
+    pub fn overrule(&mut self, host: usize, time: Duration) {
         if self.node(host).is_none() {
             return;
         }
@@ -277,7 +277,7 @@ impl World {
         );
     }
 
-    fn replace_node(&mut self, host: usize) {
+    pub fn replace_node(&mut self, host: usize) {
         self.delete_node(host);
         let after = millis(&mut self.rng, 0..3000);
         self.schedule(after, Happening::Register(host));
@@ -299,7 +299,7 @@ impl World {
         }
     }
 
-    fn reboot(&mut self, index: usize) {
+    pub fn reboot(&mut self, index: usize) {
         let (down_for, host) = (millis(&mut self.rng, 2000..5000), &mut self.hosts[index]);
         (host.boot, host.booted_at) = (host.boot + 1, self.now + down_for);
         (host.skew, host.clock_was_set) = (scenario::skew(&mut self.rng), false);
@@ -315,7 +315,7 @@ impl World {
         self.agents_of(host).into_iter().for_each(|agent| self.wake(self.process(agent)));
     }
 
-    fn stop_server(&mut self, time: Duration) {
+    pub fn stop_server(&mut self, time: Duration) {
         self.down_until = self.down_until.max(self.now + time);
         for (agent, watch) in (0..self.agents.len()).flat_map(|agent| WATCHES.map(|watch| (agent, watch))) {
             self.break_watch(agent, watch, FailureKind::Unavailable, Duration::from_millis(200));

@@ -16,6 +16,7 @@ mod outcome;
 mod patch;
 mod probes;
 mod promises;
+mod proving;
 mod rule_watch;
 mod safety;
 mod scenario;
@@ -87,6 +88,11 @@ fn number(name: &str) -> Option<u64> {
 #[test]
 fn ten_thousand_histories_break_no_promise_and_end_quiet() {
     run_histories(|seed, is_traced| World::new(seed, is_traced).run(), &INTERESTING);
+}
+
+#[test]
+fn ten_thousand_histories_of_tests_and_quarantines_disturb_no_workload_and_release_no_node_unproved() {
+    run_histories(|seed, is_traced| World::proving(seed, is_traced).run(), &proving::INTERESTING);
 }
 
 #[test]

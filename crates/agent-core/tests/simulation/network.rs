@@ -264,7 +264,7 @@ fn brief_node(node: &NodeView) -> String {
         node.conditions.iter().map(|(name, shown)| format!("{name}={}/{}", shown.status, shown.reason));
     let (ledger, record) = (&node.annotations.ledger, node.annotations.agent.as_ref());
     format!(
-        "{}@{} {:?} cordoned {} {:?} held {:?} pending {:?} completed {:?} {:?} record {:?} override {:?}",
+        "{}@{} {:?} cordoned {} {:?} held {:?} pending {:?} completed {:?} {:?} record {:?} override {:?} tests {:?} recent {:?}",
         node.uid,
         node.resource_version,
         node.labels.values(),
@@ -283,6 +283,11 @@ fn brief_node(node: &NodeView) -> String {
         Vec::from_iter(
             node.annotations.overrides.iter().flat_map(|all| all.iter()).map(|it| &it.order.rules)
         ),
+        record.map(|record| (
+            record.empty_since,
+            Vec::from_iter(record.tests.values().map(|it| (it.runs, it.running_since, &it.verdict)))
+        )),
+        ledger.recent,
     )
 }
 

@@ -16,9 +16,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    escalations, patch,
+    escalations, patch, proving,
     safety::{self, Knowledge},
-    scenario::{Adversary, FOREIGN_TAINT, Kind, PROBED, TAINTS, has_taint, one_in},
+    scenario::{Adversary, FOREIGN_TAINT, Kind, PROBED, TAINTS, Theme, has_taint, one_in},
     service::{self, Counts},
     store::refusal,
     successors,
@@ -47,6 +47,7 @@ pub struct Stored {
     pub was_ever_open: bool,
     /// By rule UID: whether its hold counts against its budget, where an agent can tell.
     pub counts: BTreeMap<String, Counts>,
+    pub proving: proving::Truth,
 }
 
 /// Drops the empty maps and lists that the API server would, and parses the rest.
@@ -104,6 +105,9 @@ impl World {
         json["metadata"]["resourceVersion"] = node.resource_version.as_str().into();
         let (node, stored) = (Arc::new(node), &mut self.store.nodes[host]);
         service::note_revision(stored, &node, self.now);
+        if self.theme == Theme::Proving {
+            proving::note_revision(&mut stored.proving, &node);
+        }
         let ledger = &node.annotations.ledger;
         stored.charged.retain(|uid| ledger.held.get(uid).is_some_and(|held| node.has_taint(&held.taint)));
         stored.must_pass.retain(|(marker, _)| ledger.completed.contains_key(marker));
@@ -148,10 +152,16 @@ impl World {
             return Err(failure);
         }
         self.coverage.extend(is_narrow.then_some("a write on a narrow guard"));
-        safety::check_write(self, host, &before, &after, knowledge);
-        escalations::check_write(self, host, &before, &after, knowledge);
-        service::check_write(self, host, &before, &after, knowledge);
-        successors::check_write(self, host, &before, &after, knowledge);
+        let checks: &[fn(&mut World, usize, &NodeView, &NodeView, &Knowledge)] = match self.theme {
+            Theme::Proving => &[proving::check_write],
+            _ => &[
+                safety::check_write,
+                escalations::check_write,
+                service::check_write,
+                successors::check_write,
+            ],
+        };
+        checks.iter().for_each(|check| check(self, host, &before, &after, knowledge));
         let stored = &mut self.store.nodes[host];
         if let Change::Conditions(change) = &write.change {
             stored.reported.retain(|name, _| !change.set.contains_key(name) && !change.delete.contains(name));

@@ -97,6 +97,8 @@ pub enum Theme {
     Mixed,
     Successors,
     Escalations,
+    /// These have rules, disturbances and checks of their own, in [`crate::proving`].
+    Proving,
 }
 
 impl Theme {

@@ -16,7 +16,7 @@ use rules::{
 use crate::{
     network::Sent,
     nodes::Stored,
-    scenario::{self, Adversary, one_in},
+    scenario::{self, Adversary, Theme, one_in},
     world::{Happening, World},
 };
 
@@ -123,7 +123,7 @@ impl World {
                     return Reply::Slots(Err(refusal(FailureKind::Conflict)));
                 }
                 // A restore at random would hardly ever fall between a slot and the write that rests on it.
-                if self.now < self.calm_since && one_in(&mut self.rng, 30) {
+                if self.theme != Theme::Proving && self.now < self.calm_since && one_in(&mut self.rng, 30) {
                     self.backup = Some(self.store.clone());
                     let after = scenario::millis(&mut self.rng, 0..100);
                     self.schedule(after, Happening::Restore);

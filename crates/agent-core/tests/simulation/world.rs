@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use agent_core::Input;
+use agent_core::{Input, probes::ProbeId};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use rules::{Mode, Status};
@@ -15,7 +15,7 @@ use crate::{
     escalations,
     network::{Sent, Watch},
     nodes::Stored,
-    outcome,
+    outcome, proving,
     rule_watch::Versions,
     safety,
     scenario::{self, Adversary, NOISE, PROBED, Theme, millis, one_in},
@@ -67,6 +67,7 @@ pub struct Host {
     pub probes: BTreeMap<&'static str, Status>,
     /// What each other writer that is alive reports.
     pub writers: BTreeMap<&'static str, Status>,
+    pub bench: proving::Bench,
 }
 
 /// A process of an agent: its index, and how many times it has been started.
@@ -77,6 +78,7 @@ pub enum Happening {
     Wake(Process),
     Deliver(Process, Input),
     Probe(Process, &'static str),
+    EndTest(Process, ProbeId),
     List(Process, Watch),
     /// The read with which a write on a narrow guard begins.
     ReadForPatch(Box<Sent>),
@@ -96,7 +98,23 @@ pub enum Happening {
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let adversary = Adversary::random(&mut rng);
+        Self::against(Adversary::random(&mut rng), rng, is_traced)
+    }
+
+    pub fn proving(seed: u64, is_traced: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let adversary = rng
+            .choice([Adversary::None, Adversary::None, Adversary::BusyWriter, Adversary::SecondAgent])
+            .unwrap();
+        let mut world = Self { theme: Theme::Proving, ..Self::against(adversary, rng, is_traced) };
+        world
+            .hosts
+            .iter_mut()
+            .for_each(|host| (host.skew, host.bench.is_broken) = (0, one_in(&mut world.rng, 3)));
+        world
+    }
+
+    fn against(adversary: Adversary, mut rng: Rng, is_traced: bool) -> Self {
         let count = if one_in(&mut rng, 4) { 3 } else { 2 };
         let host = |index| Host {
             name: format!("n{index}"),
@@ -107,6 +125,7 @@ impl World {
             clock_was_set: false,
             probes: PROBED.map(|name| (name, scenario::status(&mut rng))).into(),
             writers: BTreeMap::new(),
+            bench: proving::Bench::default(),
         };
         let mut hosts: Vec<Host> = (0..count).map(host).collect();
         hosts[0].probes.extend((adversary == Adversary::FlappingProbe).then_some((NOISE, Status::True)));
@@ -139,7 +158,11 @@ impl World {
         self.trace(|world| {
             format!("{:?}, {:?}, with a fault rate of {}", world.adversary, world.theme, world.fault_rate)
         });
-        ["r0", "r1"].into_iter().for_each(|name| self.create_named_rule(name));
+        let is_proving = self.theme == Theme::Proving;
+        match is_proving {
+            true => self.create_proving_rules(),
+            false => ["r0", "r1"].into_iter().for_each(|name| self.create_named_rule(name)),
+        }
         (0..self.hosts.len()).for_each(|host| self.register(host));
         (0..self.agents.len()).for_each(|agent| self.restart(agent, Duration::ZERO));
         self.schedule(Duration::ZERO, Happening::Heartbeats);
@@ -147,7 +170,7 @@ impl World {
             let longest = self.rng.choice([50, 1000, 5000, 15_000]).unwrap();
             let pause = millis(&mut self.rng, 0..longest);
             self.pass(pause);
-            self.disturb();
+            if is_proving { self.disturb_proving() } else { self.disturb() }
         }
 
         self.trace(|_| "the disturbances stop".into());
@@ -156,7 +179,11 @@ impl World {
         // Whatever the clocks say, a report that the agent sees being made is one from this boot.
         (0..self.hosts.len()).for_each(|host| self.heartbeat(host));
         self.pass(DEADLINE / 2);
-        outcome::check_state(&mut self);
+        if is_proving {
+            proving::check_outcome(&mut self)
+        } else {
+            outcome::check_state(&mut self)
+        }
         self.agents.iter_mut().for_each(|agent| agent.requests = 0);
         self.pass(QUIET);
         outcome::check_quiet(&self);
@@ -179,12 +206,14 @@ impl World {
                 Happening::Wake(process) => self.wake(process),
                 Happening::Deliver(process, input) => self.deliver(process, input),
                 Happening::Probe(process, name) => self.probe(process, name),
+                Happening::EndTest(process, id) => self.end_test(process, id),
                 Happening::List(process, watch) => self.list(process, watch),
                 Happening::ReadForPatch(sent) => self.read_for_patch(sent),
                 Happening::Arrive { sent, is_answered, sent_at } => {
                     self.arrive(sent, is_answered, sent_at);
                     safety::check_budgets(self);
                     escalations::check_bound(self);
+                    proving::check_bound(self);
                 }
                 Happening::Register(host) => self.register(host),
                 Happening::Label(host, pool) => self.label(host, &pool),

@@ -10,16 +10,22 @@ use std::{
 use api_client::kubeconfig;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use kube::{Config, config::AuthInfo};
+use kube::{Client, Config, config::AuthInfo};
+use tokio::sync::watch;
 use tower::BoxError;
 
-use super::{Connection, exec};
-use crate::{Failure, FailureKind, describe, transport};
+use super::{Connection, Kubelet, exec};
+use crate::{
+    Failure, FailureKind, describe,
+    transport::{self, Token},
+};
 
 #[derive(Clone)]
 pub struct Source {
     /// A file, or a list of them as in `KUBECONFIG`.
     pub kubeconfig: Option<OsString>,
+    /// Where kubelet's own may be.
+    pub kubelets: Vec<PathBuf>,
     pub user_agent: String,
 }
 
@@ -52,11 +58,50 @@ impl Files {
 impl Source {
     /// Nothing is sent to the API server yet.
     pub async fn load(self) -> Result<(Connection, Files), Failure> {
-        let (mut config, files, certificate_expiry) = self.on_a_thread(Self::read).await?;
+        let (found, files) = self.on_a_thread(|source| Ok(source.find())).await?;
+        let Some(kubelets) = found? else { return Ok(self.connect(files).await?.0) };
+        let source = Self { kubeconfig: Some(kubelets.into()), ..self };
+        let ((Connection { client, .. }, files), mut config) = source.connect(files).await?;
+        let (token, current) = watch::channel(String::new());
+        let kubelet = Some(Kubelet { client, token });
+        config.auth_info = AuthInfo::default();
+        let client = source.client(config, Some(Token::Renewed(current))).await?;
+        Ok((Connection { client, certificate_expiry: None, kubelet }, files))
+    }
+
+    /// The kubeconfig of kubelet, if that is the one to use.
+    fn find(&self) -> (Result<Option<PathBuf>, Failure>, Files) {
+        let (own, mut files) = (self.own(), Files::default());
+        let tried = || own.iter().chain(&self.kubelets);
+        if self.kubelets.is_empty() || own.iter().any(|path| path.exists()) {
+            return (Ok(None), files);
+        }
+        tried().for_each(|path| files.note(path));
+        let found = self.kubelets.iter().find(|path| path.exists()).cloned().ok_or_else(|| {
+            let tried = Vec::from_iter(tried().map(|path| path.to_string_lossy())).join(", ");
+            Failure::new(FailureKind::NotFound, format!("there is no kubeconfig at any of {tried}"))
+        });
+        (found.map(Some), files)
+    }
+
+    fn own(&self) -> Vec<PathBuf> {
+        let paths = |name: &OsString| {
+            if Path::new(name).exists() { vec![name.into()] } else { kubeconfig::listed(name) }
+        };
+        self.kubeconfig.as_ref().map(paths).unwrap_or_default()
+    }
+
+    async fn connect(&self, files: Files) -> Result<((Connection, Files), Config), Failure> {
+        let (mut config, files) = self.on_a_thread(|source| source.read(files)).await?;
+        let certificate_expiry = certificate_expiry(&config.auth_info);
         let token = exec::log_in(&mut config.auth_info).await;
         let token = token.map_err(|failure| self.failure(failure.kind, &failure.message))?;
-        let client = self.on_a_thread(|source| transport::client(config, token, &source.user_agent)).await?;
-        Ok((Connection { client, certificate_expiry }, files))
+        let client = self.client(config.clone(), token).await?;
+        Ok(((Connection { client, certificate_expiry, kubelet: None }, files), config))
+    }
+
+    async fn client(&self, config: Config, token: Option<Token>) -> Result<Client, Failure> {
+        self.on_a_thread(|source| transport::client(config, token, &source.user_agent)).await
     }
 
     pub fn failure(&self, kind: FailureKind, cause: &str) -> Failure {
@@ -76,19 +121,13 @@ impl Source {
         done.map_err(|error| self.failure(FailureKind::Unavailable, &describe(error.as_ref())))
     }
 
-    fn read(&self) -> Result<(Config, Files, Option<Timestamp>), BoxError> {
-        let mut files = Files::default();
+    fn read(&self, mut files: Files) -> Result<(Config, Files), BoxError> {
         let config = match &self.kubeconfig {
-            Some(name) => {
-                let paths =
-                    if Path::new(name).exists() { vec![name.into()] } else { kubeconfig::listed(name) };
-                kubeconfig::load(&paths, None, &mut |path| files.note(path))?
-            }
+            Some(_) => kubeconfig::load(&self.own(), None, &mut |path| files.note(path))?,
             None => kubeconfig::in_cluster()?,
         };
         files.pod_ca = config.root_cert_file.as_ref().map(|path| (path.clone(), fs::read(path).ok()));
-        let expiry = certificate_expiry(&config.auth_info);
-        Ok((config, files, expiry))
+        Ok((config, files))
     }
 }
 

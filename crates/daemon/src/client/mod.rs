@@ -3,12 +3,15 @@
 mod credentials;
 mod exec;
 
-use std::{env, ffi::OsString, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use kube::Client;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout_at},
+};
 use tracing::info;
 
 use self::credentials::{Files, Source};
@@ -25,6 +28,15 @@ pub struct Connection {
     pub client: Client,
     /// When the client certificate runs out, if there is one.
     pub certificate_expiry: Option<Timestamp>,
+    /// If the credentials are kubelet's. `client` is then nobody, until it is given a token.
+    pub kubelet: Option<Kubelet>,
+}
+
+/// What it takes to get a token through kubelet's identity.
+pub struct Kubelet {
+    pub client: Client,
+    /// The token that [`Connection::client`] sends.
+    pub token: watch::Sender<String>,
 }
 
 /// Owns the credentials, and yields a connection for each version of them.
@@ -42,14 +54,22 @@ pub struct Connector {
 
 impl Connector {
     /// With no kubeconfig, the pod's ServiceAccount is used. Outside a pod that fails at once, whereas a missing
-    /// file is waited for.
-    pub fn new(kubeconfig: Option<OsString>, program: &str) -> Result<Self, &'static str> {
+    /// file is waited for. While there is no `kubeconfig`, the first of `kubelets` that exists stands in for it.
+    pub fn new(
+        kubeconfig: Option<OsString>,
+        kubelets: Vec<PathBuf>,
+        program: &str,
+    ) -> Result<Self, &'static str> {
         let kubeconfig = kubeconfig.filter(|list| !list.is_empty());
-        if kubeconfig.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+        if kubeconfig.is_none() && kubelets.is_empty() && env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
             return Err("no credentials: this is not a pod, so pass --kubeconfig or set KUBECONFIG");
         }
         Ok(Self {
-            source: Source { kubeconfig, user_agent: format!("{program}/{}", env!("CARGO_PKG_VERSION")) },
+            source: Source {
+                kubeconfig,
+                kubelets,
+                user_agent: format!("{program}/{}", env!("CARGO_PKG_VERSION")),
+            },
             files: None,
             loading: None,
             wake_at: Instant::now(),
@@ -59,18 +79,18 @@ impl Connector {
         })
     }
 
-    /// The first connection, then one for each change. Failures are logged and tried again, and the last
+    /// The first connection, then one for each change. A failure is logged, and the next call tries again. The last
     /// connection stays good meanwhile. Cancel-safe.
-    pub async fn next(&mut self) -> Connection {
-        loop {
-            match self.next_load().await {
-                Ok(connection) => return connection,
-                Err(failure) => self.failures.report(&failure),
-            }
-        }
+    pub async fn next(&mut self) -> Option<Connection> {
+        self.next_load().await.inspect_err(|failure| self.failures.report(failure)).ok()
     }
 
-    /// As [`Self::next`], but credentials that are broken from the start, not just slow, are an error.
+    /// Whether neither its own kubeconfig nor kubelet's exists, as on a machine that has yet to join.
+    pub fn has_no_file(&self) -> bool {
+        self.failures.kind() == Some(FailureKind::NotFound)
+    }
+
+    /// Waits for the next connection, but credentials that are broken from the start, not just slow, are an error.
     pub async fn try_next(&mut self) -> Result<Connection, Failure> {
         loop {
             match self.next_load().await {

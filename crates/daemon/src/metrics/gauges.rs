@@ -140,9 +140,11 @@ impl Scrape {
         by_rule("rule_escalated_nodes", "Held nodes that the rule has escalated", |r| {
             Some(count(r.tally.escalated))
         });
-        by_rule("rule_quarantined_nodes", "Nodes that stay held until a person acknowledges their quarantine", |r| {
-            r.rule.quarantine().map(|_| count(r.tally.quarantined))
-        });
+        by_rule(
+            "rule_quarantined_nodes",
+            "Nodes that stay held until a person acknowledges their quarantine",
+            |r| r.rule.quarantine().map(|_| count(r.tally.quarantined)),
+        );
         by_rule("rule_oldest_hold_timestamp_seconds", "When the rule's longest current hold began", |r| {
             r.tally.hold_starts.first().map(|since| since.as_second())
         });

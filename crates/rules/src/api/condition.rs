@@ -19,6 +19,9 @@ pub const WRITE_REFUSED: &str = "WriteRefused";
 /// The reason of [`AGENT_READY`] while an updated probe fails whose condition passed before.
 pub const UPDATE_FAILING: &str = "UpdateFailing";
 
+/// The reason of [`AGENT_READY`], and of an Event, while a host agent does not probe all that the DaemonSet's pod does.
+pub const PROBES_MISSING: &str = "ProbesMissing";
+
 /// The reason of a condition whose probe passes.
 pub const PROBE_PASSED: &str = "ProbePassed";
 

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    condition::Status, escalate::Escalate, max_held::MaxHeld, node_selector::NodeSelector, quarantine::Quarantine,
-    selector::Selector, status::RuleStatus,
+    condition::Status, escalate::Escalate, max_held::MaxHeld, node_selector::NodeSelector,
+    quarantine::Quarantine, selector::Selector, status::RuleStatus,
 };
 use crate::duration;
 

@@ -94,7 +94,11 @@ impl Spec {
         if let Some(quarantine) = self.quarantine {
             found.extend(problems([
                 (self.max_held.and(self.budget()).is_none(), "spec.quarantine", UNBOUNDED_QUARANTINE),
-                (!(1..=100).contains(&quarantine.holds), "spec.quarantine.holds", "use a number from 1 to 100"),
+                (
+                    !(1..=100).contains(&quarantine.holds),
+                    "spec.quarantine.holds",
+                    "use a number from 1 to 100",
+                ),
                 (quarantine.within < Duration::from_secs(1), "spec.quarantine.within", SHORT_DURATION),
             ]));
         }

@@ -104,12 +104,13 @@ impl AgentState {
         };
         let is_testing = self.tests.as_ref().is_some_and(test_record::is_any_running);
         let tested = self.tests.as_ref().and_then(test_record::last_end);
-        let ages =
-            node.annotations.ledger.held.iter().filter(|(_, held)| !held.cordoned && !is_testing).map(|(uid, held)| {
+        let ages = node.annotations.ledger.held.iter().filter(|(_, held)| !held.cordoned && !is_testing).map(
+            |(uid, held)| {
                 let since = held.escalates_from().max(tested);
                 let known = self.hold_ages.get(uid).filter(|known| known.since == since);
                 (uid.clone(), known.copied().unwrap_or_else(|| first_sight(since)))
-            });
+            },
+        );
         self.hold_ages = BTreeMap::from_iter(ages);
     }
 }

@@ -122,7 +122,9 @@ pub fn judge<'a>(
                 (Satisfaction::Unmet, false) if rebooted => (Intent::Hold, None),
                 (Satisfaction::Unmet, false) if node.is_out_of_service(&spec.taint) => (Intent::Hold, None),
                 // Nor does one that is due a test, and it must not open before that has run.
-                (Satisfaction::Unmet, false) if agent.is_some_and(|it| it.awaits_a_test(&assessment)) => (Intent::Hold, None),
+                (Satisfaction::Unmet, false) if agent.is_some_and(|it| it.awaits_a_test(&assessment)) => {
+                    (Intent::Hold, None)
+                }
                 (Satisfaction::Unmet, false) => case.before_hold(hold_after),
             }
         }

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     api::rule::Rule,
-    duration::between,
     stored::{ledger::Wait, node::NodeView},
 };
 
@@ -33,10 +32,17 @@ pub enum AgentHealth {
 
 impl AgentHealth {
     pub fn of(node: &NodeView, now: Timestamp) -> Self {
-        let heartbeat = node.agent_heartbeat();
-        let (Some(record), Some(since)) = (&node.annotations.agent, heartbeat) else { return Self::Absent };
-        let limit = Duration::from_secs(record.heartbeat_seconds.into()) * 2 + SILENCE_MARGIN;
-        if between(since, now) > limit { Self::Silent { since } } else { Self::Alive }
+        let Some((since, until)) = node.agent_heartbeat().zip(Self::alive_until(node)) else {
+            return Self::Absent;
+        };
+        if now > until { Self::Silent { since } } else { Self::Alive }
+    }
+
+    /// If it sends no other heartbeat.
+    pub fn alive_until(node: &NodeView) -> Option<Timestamp> {
+        let limit = Duration::from_secs(node.annotations.agent.as_ref()?.heartbeat_seconds.into()) * 2
+            + SILENCE_MARGIN;
+        Some(node.agent_heartbeat()?.checked_add(limit).unwrap_or(Timestamp::MAX))
     }
 
     pub fn as_str(self) -> &'static str {

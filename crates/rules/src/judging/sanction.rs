@@ -36,13 +36,16 @@ impl Sanction {
 
     /// Only an `agent` that enforces the rule begins one.
     pub(super) fn quarantine(rule: &Rule, node: &NodeView, agent: Option<&AgentState>, now: Moment) -> Self {
-        let (Some(quarantine), ledger) = (rule.quarantine(), &node.annotations.ledger) else { return Self::Off };
+        let (Some(quarantine), ledger) = (rule.quarantine(), &node.annotations.ledger) else {
+            return Self::Off;
+        };
         if node.quarantined_since(rule).is_some() {
             return Self::Recorded;
         }
         let recent = ledger.recent.get(&rule.uid).filter(|recent| recent.quarantined.is_none());
-        let is_due = ledger.held.get(&rule.uid).is_some_and(|held| held.counted && node.has_taint(&held.taint))
-            && recent.is_some_and(|recent| recent.holds.len() >= quarantine.holds as usize);
+        let is_due =
+            ledger.held.get(&rule.uid).is_some_and(|held| held.counted && node.has_taint(&held.taint))
+                && recent.is_some_and(|recent| recent.holds.len() >= quarantine.holds as usize);
         // A quarantine that the fence will not let it record must not keep the taint on.
         let agent = agent.filter(|agent| is_due && agent.omits_newer_annotations_until <= now.uptime);
         agent.map_or(Self::Off, |agent| Self::by_slot(rule.quarantine_slots(), node, agent))

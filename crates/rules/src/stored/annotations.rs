@@ -43,7 +43,8 @@ impl Annotations {
     /// Whether the annotation `key` is one of those read here.
     pub fn is_ours(key: &str) -> bool {
         let is_other = |name: &str| {
-            [OVERRIDE, ACKNOWLEDGED, RECHECK, QUARANTINE_ENDED, HISTORY].contains(&name) || name.starts_with(RECENT)
+            [OVERRIDE, ACKNOWLEDGED, RECHECK, QUARANTINE_ENDED, HISTORY].contains(&name)
+                || name.starts_with(RECENT)
         };
         Self::is_within_every_fence(key) || key.strip_prefix(PREFIX).is_some_and(is_other)
     }

@@ -54,6 +54,9 @@ pub struct Bookmark {
     /// `None` for the journal, and until the folder of a file has been looked at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<Files>,
+    /// What was read in the last boot, passed on by an agent that only closed the gate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_boot: Vec<FileMark>,
     /// By name: the services of a `restarts` probe, as last seen.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub units: BTreeMap<String, UnitMark>,

@@ -230,7 +230,9 @@ impl Ledger {
         let held = self.held.iter().map(|(id, record)| (id, &record.rule_name));
         let pending = self.pending.iter().map(|(id, record)| (id, &record.rule_name));
         let recent = self.recent.iter().map(|(id, record)| (id, &record.rule_name));
-        held.chain(pending).chain(recent).chain(self.completed.iter().map(|(id, record)| (id, &record.rule_name)))
+        held.chain(pending)
+            .chain(recent)
+            .chain(self.completed.iter().map(|(id, record)| (id, &record.rule_name)))
     }
 
     /// What turns this ledger into `wanted`.

@@ -95,7 +95,11 @@ impl Decision {
             (_, Satisfaction::Unmet) => Reason::ConditionsUnmet,
             (_, Satisfaction::Undecided) => Reason::Undecided,
         };
-        let deciding = judgement.assessment.deciding().next().filter(|_| !matches!(reason, Reason::Overridden | Reason::Quarantined));
+        let deciding = judgement
+            .assessment
+            .deciding()
+            .next()
+            .filter(|_| !matches!(reason, Reason::Overridden | Reason::Quarantined));
         Self {
             action,
             reason,

@@ -108,7 +108,16 @@ impl<'a> Draft<'a> {
             completes: Vec::new(),
         };
         let closed_since = agent.closed_since(node).unwrap_or(now.wall);
-        Self { node, rules, agent, moment: now, now: whole_seconds(now.wall), closed_since, write, removals: Vec::new() }
+        Self {
+            node,
+            rules,
+            agent,
+            moment: now,
+            now: whole_seconds(now.wall),
+            closed_since,
+            write,
+            removals: Vec::new(),
+        }
     }
 
     pub fn follow(&mut self, judgement: &Judgement) {
@@ -171,13 +180,14 @@ impl<'a> Draft<'a> {
     fn escalate(&mut self, judgement: &Judgement) {
         let rule = judgement.rule;
         let Some(held) = self.write.ledger.held.get_mut(&rule.uid) else { return };
-        held.stuck = match (Sanction::escalation(judgement, self.node, self.agent, self.moment), rule.escalate()) {
-            (Sanction::Due | Sanction::Recorded, Some(escalate)) => {
-                let since = held.stuck.as_ref().map_or(self.now, |stuck| stuck.since);
-                Some(Stuck { condition: escalate.condition().into(), status: escalate.status(), since })
-            }
-            _ => None,
-        };
+        held.stuck =
+            match (Sanction::escalation(judgement, self.node, self.agent, self.moment), rule.escalate()) {
+                (Sanction::Due | Sanction::Recorded, Some(escalate)) => {
+                    let since = held.stuck.as_ref().map_or(self.now, |stuck| stuck.since);
+                    Some(Stuck { condition: escalate.condition().into(), status: escalate.status(), since })
+                }
+                _ => None,
+            };
     }
 
     fn decision(&self, action: Action, judgement: &Judgement, taint: TaintId) -> Decision {
@@ -249,7 +259,10 @@ impl<'a> Draft<'a> {
             rule: rule.name.clone(),
             since: self.now,
             until: self.now,
-            why: printable(&format!("on all nodes until {}, by {}", it.until, signed(it.author.as_deref(), &it.reason)), WHY_BYTES),
+            why: printable(
+                &format!("on all nodes until {}, by {}", it.until, signed(it.author.as_deref(), &it.reason)),
+                WHY_BYTES,
+            ),
             ..Episode::default()
         });
         match (self.write.ledger.held.remove(&rule.uid), claimed) {
@@ -260,8 +273,10 @@ impl<'a> Draft<'a> {
             (None, Some(taint)) if judgement.tainted => {
                 let since = self.write.ledger.returned(&rule.uid);
                 let why = "the taint came back after bootstrap".to_owned();
-                self.removals
-                    .push((release(taint), Ending { since, why, startup: startup(self, Some(self.now)), order }));
+                self.removals.push((
+                    release(taint),
+                    Ending { since, why, startup: startup(self, Some(self.now)), order },
+                ));
             }
             (None, _) => {}
         }
@@ -276,7 +291,14 @@ impl<'a> Draft<'a> {
         order.into_iter().for_each(|order| history.others.remember(order));
         if let Some(since) = since {
             let (rule, ended_by) = (decision.rule.clone(), decision.reason.as_str().to_owned());
-            history.holds.remember(Episode { rule, since, until: self.now, why, ended_by, ..Episode::default() });
+            history.holds.remember(Episode {
+                rule,
+                since,
+                until: self.now,
+                why,
+                ended_by,
+                ..Episode::default()
+            });
         }
         self.write
             .decisions

@@ -23,9 +23,10 @@ impl Ledger {
             why,
             ..Episode::default()
         };
-        let deferred = self.pending.iter().filter(|(_, it)| it.wait != Wait::ReleaseAfter).map(move |(uid, it)| {
-            (uid, episode(Kind::Deferral, &it.rule_name, it.since, format!("{:?}: {}", it.wait, it.why)))
-        });
+        let deferred =
+            self.pending.iter().filter(|(_, it)| it.wait != Wait::ReleaseAfter).map(move |(uid, it)| {
+                (uid, episode(Kind::Deferral, &it.rule_name, it.since, format!("{:?}: {}", it.wait, it.why)))
+            });
         let escalated = self.held.iter().filter_map(move |(uid, held)| {
             let stuck = held.stuck.as_ref()?;
             let why = format!("{} is {}", stuck.condition, stuck.status);
@@ -44,7 +45,10 @@ impl Draft<'_> {
         let (before, after) = (&self.node.annotations, &mut self.write.ledger);
         for (uid, mut episode) in before.ledger.ongoing(self.now) {
             let goes_on = match episode.kind {
-                Kind::Deferral => after.pending.get(uid).map(|it| it.wait) == before.ledger.pending.get(uid).map(|it| it.wait),
+                Kind::Deferral => {
+                    after.pending.get(uid).map(|it| it.wait)
+                        == before.ledger.pending.get(uid).map(|it| it.wait)
+                }
                 Kind::Escalation => after.stuck(uid).is_some(),
                 _ => after.recent.get(uid).is_some_and(|it| it.quarantined.is_some()),
             };

@@ -73,8 +73,7 @@ impl Acknowledge {
         let Written { after: node, .. } = guarded(cluster, node, self.dry_run, plan).await?;
 
         let others = node.annotations.agent.iter().flat_map(|record| record.bookmarks.keys());
-        let others =
-            others.filter(|other| *other != condition && node.standing_failure(other).is_some());
+        let others = others.filter(|other| *other != condition && node.standing_failure(other).is_some());
         self.output.show(&Acknowledged {
             dry_run: self.dry_run.on,
             node: clean(&node.name),
@@ -88,13 +87,11 @@ impl Acknowledge {
 }
 
 fn write(node: &NodeView, condition: &str, word: Acknowledgement) -> Write {
-        let mut all = node.annotations.acknowledged.clone().unwrap_or_default();
-        all.retain(|_, earlier| earlier.boot_id == word.boot_id);
-        all.insert(condition.to_owned(), word);
-        let annotations = json!({Acknowledgement::key(): json!(all).to_string()});
-        Write::Node(
-            json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}}),
-        )
+    let mut all = node.annotations.acknowledged.clone().unwrap_or_default();
+    all.retain(|_, earlier| earlier.boot_id == word.boot_id);
+    all.insert(condition.to_owned(), word);
+    let annotations = json!({Acknowledgement::key(): json!(all).to_string()});
+    Write::Node(json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}}))
 }
 
 impl Report for Acknowledged {

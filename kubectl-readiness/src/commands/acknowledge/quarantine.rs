@@ -32,9 +32,17 @@ struct Ended {
 }
 
 impl Acknowledge {
-    pub(super) async fn end_quarantine(&self, cluster: &Cluster, node: NodeView, now: Timestamp) -> Result<Answer> {
+    pub(super) async fn end_quarantine(
+        &self,
+        cluster: &Cluster,
+        node: NodeView,
+        now: Timestamp,
+    ) -> Result<Answer> {
         let (rules, name) = (cluster.rules().await?, self.rule.as_deref().unwrap_or_default());
-        let rule = rules.iter().find(|rule| rule.name == name).with_context(|| format!("there is no rule {name:?}"))?;
+        let rule = rules
+            .iter()
+            .find(|rule| rule.name == name)
+            .with_context(|| format!("there is no rule {name:?}"))?;
         let since = node.quarantined_since(rule);
         let signature = Signature { time: now, reason: self.reason.clone(), author: cluster.whoami().await };
         let plan = |node: &NodeView| {
@@ -42,7 +50,9 @@ impl Acknowledge {
             all.retain(|uid, _| node.annotations.quarantine_end(uid).is_some());
             all.insert(rule.uid.clone(), QuarantineEnd { signature: signature.clone(), since: since? });
             let annotations = json!({QuarantineEnd::key(): json!(all).to_string()});
-            Some(Write::Node(json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}})))
+            Some(Write::Node(
+                json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}}),
+            ))
         };
         let node = guarded(cluster, node, self.dry_run, plan).await?.after;
 
@@ -65,8 +75,13 @@ impl Report for Ended {
         if self.quarantined_since.is_none() {
             return page.line(format!("node/{node} is not quarantined by rule {rule}"));
         }
-        page.line(format!("node/{node} quarantine by rule {rule} acknowledged{}", DryRun { on: self.dry_run }.suffix()));
+        page.line(format!(
+            "node/{node} quarantine by rule {rule} acknowledged{}",
+            DryRun { on: self.dry_run }.suffix()
+        ));
         self.still_failing.iter().for_each(|why| page.line(format!("  It stays held while {why}")));
-        self.agent_trouble.iter().for_each(|trouble| page.line(format!("  {trouble}, and only an agent releases the node")));
+        self.agent_trouble
+            .iter()
+            .for_each(|trouble| page.line(format!("  {trouble}, and only an agent releases the node")));
     }
 }

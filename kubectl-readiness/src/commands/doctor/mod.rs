@@ -5,6 +5,7 @@ mod agent_pods;
 mod crd;
 mod fleet;
 mod flow_control;
+mod host_agents;
 mod nrc;
 mod versions;
 
@@ -101,6 +102,7 @@ impl Doctor {
             ("rules", Ok(fleet::rules(&rules))),
             ("agents", Ok(agents)),
             ("agent-pods", async { agent_pods::check(cluster, daemon_set?).await }.await),
+            ("host-agents", host_agents::check(cluster, &nodes).await),
             ("certificates", Ok(vec![fleet::certificates(&nodes, self.expiry_within)])),
             ("taints", Ok(vec![fleet::unclaimed(&nodes, &rules)])),
             ("fence", one(admission::fence(cluster, &nodes).await)),

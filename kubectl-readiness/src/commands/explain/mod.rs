@@ -273,7 +273,11 @@ impl Report for Explanation {
             &["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"],
             self.other_failures.iter().map(Failure::row),
         );
-        page.section("Tests", &["CONDITION", "STATE", "RUNS", "MESSAGE"], self.tests.iter().map(TestView::row));
+        page.section(
+            "Tests",
+            &["CONDITION", "STATE", "RUNS", "MESSAGE"],
+            self.tests.iter().map(TestView::row),
+        );
         self.tests.iter().filter_map(|test| test.cure(node)).for_each(|cure| page.line(format!("  {cure}")));
         for taint in &self.unclaimed_taints {
             page.paragraph(paint(

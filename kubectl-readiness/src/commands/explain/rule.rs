@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use rules::{
     ConditionPolicy, Evidence, Finding, NodeStatus, NodeView, Satisfaction, Service, Status,
-    annotations::Held,
-    duration::whole_seconds,
+    annotations::Held, duration::whole_seconds,
 };
 use serde::Serialize;
 
@@ -83,7 +82,10 @@ impl RuleView {
             budget: rule.max_held().and_then(|_| budget(node.annotations.ledger.held.get(&rule.uid)?)),
             escalation: describe::escalation(node, status, now),
             quarantined_since: node.quarantined_since(rule).map(whole_seconds),
-            acknowledge: clean(format!("kubectl readiness acknowledge {} --rule {} --reason ...", node.name, rule.name)),
+            acknowledge: clean(format!(
+                "kubectl readiness acknowledge {} --rule {} --reason ...",
+                node.name, rule.name
+            )),
             flapping: flaps.map(|(holds, _)| holds),
             flapping_since: flaps.map(|(_, since)| since),
         }
@@ -120,10 +122,16 @@ impl RuleView {
             page.line(format!("  Stuck:  {escalation}"));
         }
         if let Some(since) = self.quarantined_since {
-            page.line(format!("  Note:   quarantined since {since}. Once it is mended: {}", self.acknowledge));
+            page.line(format!(
+                "  Note:   quarantined since {since}. Once it is mended: {}",
+                self.acknowledge
+            ));
         }
         if let Some((holds, since)) = self.flapping.zip(self.flapping_since) {
-            let advice = format!("it is flapping: {holds} holds in the last {}. releaseAfter can steady it", age(since));
+            let advice = format!(
+                "it is flapping: {holds} holds in the last {}. releaseAfter can steady it",
+                age(since)
+            );
             page.line(format!("  Note:   {}", paint(DOUBTFUL, advice)));
         }
         if !self.conditions.is_empty() {

@@ -11,16 +11,25 @@ pub fn warnings(spec: &Spec, probes: &[Probe]) -> Vec<(&'static str, String)> {
     for test in spec.conditions.iter().map(|wanted| &wanted.condition).filter(is_test) {
         if is_bootstrap && !spec.recheck_on_reboot {
             let why = "so a node that is cordoned, repaired and rebooted serves untested";
-            warnings.push(("spec.enforcementMode", format!("{test} has `once`, and this rule has no recheckOnReboot, {why}; add it")));
+            warnings.push((
+                "spec.enforcementMode",
+                format!("{test} has `once`, and this rule has no recheckOnReboot, {why}; add it"),
+            ));
         }
         if !spec.taint.effect.keeps_pods_off() {
-            warnings.push(("spec.taint.effect", format!("PreferNoSchedule lets pods on, so {test} never runs for this rule")));
+            warnings.push((
+                "spec.taint.effect",
+                format!("PreferNoSchedule lets pods on, so {test} never runs for this rule"),
+            ));
         }
     }
     for probe in probes.iter().filter(|probe| probe.condition().is_some_and(|name| spec.names(name))) {
         for test in probe.after.iter().filter(is_test).filter(|test| !spec.names(test)) {
             let name = &probe.name;
-            warnings.push(("spec.conditions", format!("{name} waits for {test}, which is skipped unless a rule names it; list it too")));
+            warnings.push((
+                "spec.conditions",
+                format!("{name} waits for {test}, which is skipped unless a rule names it; list it too"),
+            ));
         }
     }
     if is_bootstrap && spec.quarantine.is_some() {

@@ -126,7 +126,12 @@ impl Release {
         let named = if self.rules.is_empty() { vec![EVERY_RULE.to_owned()] } else { self.rules.clone() };
         let reason = self.reason.clone().unwrap_or_default();
         let order = Override { rules: named.into_iter().collect(), until, reason };
-        Ok(Some(Signed { order, since: Some(whole_seconds(now)), author: cluster.whoami().await, is_from_rule: self.all }))
+        Ok(Some(Signed {
+            order,
+            since: Some(whole_seconds(now)),
+            author: cluster.whoami().await,
+            is_from_rule: self.all,
+        }))
     }
 
     async fn change(

@@ -118,7 +118,11 @@ impl RuleStatus {
                 .released_failing_nodes
                 .extend(found.spared.map(|spared| FailedNode::spared(node, &found, spared)));
             let flaps = describe::flaps(node, rule, now);
-            status.flapping.extend(flaps.map(|(holds, since)| Flapper { node: clean(&node.name), holds, since }));
+            status.flapping.extend(flaps.map(|(holds, since)| Flapper {
+                node: clean(&node.name),
+                holds,
+                since,
+            }));
             status.quarantined_nodes.extend(found.judgement.is_quarantined().then(|| clean(&node.name)));
 
             let assessment = &found.judgement.assessment;

@@ -64,7 +64,8 @@ impl Fleet {
             "Waiting longest",
             &["NODE", "RULE", "STATE", "FOR", "WHY"],
             waiting.into_iter().map(|(rule, Waiter { node, state, since, why, escalated, quarantined })| {
-                let words = [Some(*state), quarantined.then_some("quarantined"), escalated.then_some("escalated")];
+                let words =
+                    [Some(*state), quarantined.then_some("quarantined"), escalated.then_some("escalated")];
                 let state = Vec::from_iter(words.into_iter().flatten()).join(", ");
                 vec![node.clone(), rule.clone(), state, or_dash(since.map(age)), why.clone()]
             }),
@@ -73,8 +74,9 @@ impl Fleet {
         page.section(
             "Flapping nodes",
             &["NODE", "RULE", "HOLDS", "IN THE LAST"],
-            flapping
-                .map(|(rule, Flapper { node, holds, since })| vec![node.clone(), rule.clone(), holds.to_string(), age(*since).to_string()]),
+            flapping.map(|(rule, Flapper { node, holds, since })| {
+                vec![node.clone(), rule.clone(), holds.to_string(), age(*since).to_string()]
+            }),
         );
     }
 
@@ -131,7 +133,9 @@ impl RuleStatus {
         if !self.quarantined_nodes.is_empty() {
             let nodes = page.names(&self.quarantined_nodes);
             page.paragraph(paint(DOUBTFUL, format!("{name} has quarantined {nodes}.")));
-            page.line(format!("  Once one is mended: kubectl readiness acknowledge NODE --rule {name} --reason ..."));
+            page.line(format!(
+                "  Once one is mended: kubectl readiness acknowledge NODE --rule {name} --reason ..."
+            ));
         }
         if self.released_failing > 0 {
             let nodes = count(self.released_failing, "node");

@@ -26,7 +26,8 @@ fn a_bookmark_that_keeps_moving_reaches_the_node_ever_less_often() {
     let mut script = Script::new(json!({}));
     script.load("log: {from: kernel, patterns: [{matches: bad}]}");
     let read = |script: &mut Script, position, matches: bool| {
-        let line = Found::Match { pattern: 0, position, time: script.now, text: "bad".into(), component: None };
+        let line =
+            Found::Match { pattern: 0, position, time: script.now, text: "bad".into(), component: None };
         let found = Vec::from_iter(matches.then_some(line));
         let reading = Reading { found, position, files: None, progress: Progress::CaughtUp };
         script.tell(Input::Probes(Observation::Read(script.probe.unwrap(), reading)));

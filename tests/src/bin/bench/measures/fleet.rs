@@ -60,9 +60,37 @@ pub async fn restart(stage: &Stage, report: &mut Report) -> Result<()> {
     fleet.restart(report).await
 }
 
+/// A release of a fleet that runs every preset, against one with no probes, each on a control plane of its own.
+pub async fn presets(stage: &Stage, report: &mut Report) -> Result<()> {
+    let mut costs = Vec::new();
+    for (with_presets, what) in [(false, "no probes"), (true, "every preset")] {
+        let stage = stage.twin().await?;
+        let mut fleet =
+            Fleet { with_presets, ..Fleet::of_size(&stage, Kind::Swarm, stage.scale.fleet).await? };
+        fleet.start().await?;
+        if let Some(last) = fleet.nodes.last().filter(|_| with_presets) {
+            stage.cluster.wait_condition(last, "readiness.k8s.io/KernelHealthy", "True").await;
+        }
+        let (seconds, requests) = fleet.releases().await?;
+        report.note(format!("{} nodes with {what}: a release", fleet.nodes.len()), seconds, "s");
+        report.note(format!("{} nodes with {what}: requests for each", fleet.nodes.len()), requests, "");
+        costs.push((seconds, requests));
+    }
+    report.judge("A release with every preset, over one without: time", costs[1].0 / costs[0].0, "×", 1.25);
+    report.judge(
+        "A release with every preset, over one without: requests",
+        costs[1].1 / costs[0].1,
+        "×",
+        1.0,
+    );
+    Ok(())
+}
+
 struct Fleet<'a> {
     stage: &'a Stage,
     kind: Kind,
+    /// For a swarm.
+    with_presets: bool,
     nodes: Vec<String>,
     agents: Vec<Agent>,
     swarms: Vec<Process>,
@@ -70,11 +98,15 @@ struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     async fn create(stage: &'a Stage, kind: Kind) -> Result<Self> {
-        let size = if kind == Kind::Swarm { stage.scale.swarm } else { stage.scale.fleet };
+        Self::of_size(stage, kind, if kind == Kind::Swarm { stage.scale.swarm } else { stage.scale.fleet })
+            .await
+    }
+
+    async fn of_size(stage: &'a Stage, kind: Kind, size: usize) -> Result<Self> {
         eprintln!("Creating {size} Nodes ...");
         let nodes = node_names("worker", size);
         stage.populate(&nodes).await?;
-        Ok(Self { stage, kind, nodes, agents: Vec::new(), swarms: Vec::new() })
+        Ok(Self { stage, kind, with_presets: false, nodes, agents: Vec::new(), swarms: Vec::new() })
     }
 
     fn name(&self) -> String {
@@ -86,7 +118,7 @@ impl<'a> Fleet<'a> {
         let Self { stage, nodes, .. } = self;
         if self.kind == Kind::Swarm {
             for share in nodes.chunks(nodes.len().div_ceil(SWARM_PROCESSES)) {
-                self.swarms.push(swarm::spawn(&stage.cluster, share).await?);
+                self.swarms.push(swarm::spawn(&stage.cluster, share, self.with_presets).await?);
             }
             let watches = async || {
                 sleep(QUIET * 5).await;
@@ -189,6 +221,33 @@ impl<'a> Fleet<'a> {
             );
         }
         Ok(())
+    }
+
+    /// The median time of a release, and the fewest requests that an agent made for one. Heartbeats add to some.
+    async fn releases(&self) -> Result<(f64, f64)> {
+        let Self { stage, nodes, .. } = self;
+        let (mut tape, mut times, mut fewest) =
+            (Tape::start(&stage.cluster, QUIET).await?, Vec::new(), f64::MAX);
+        let level = r#"priority_level="node-readiness-agents""#;
+        let requests = async || stage.metric("apiserver_flowcontrol_dispatched_requests_total", level).await;
+        for _ in 0..stage.scale.rounds.div_ceil(2) {
+            let (events, start) = (self.events().await, Instant::now());
+            stage.cluster.create_rule(objects::continuous_rule(0)).await;
+            tape.until(start, nodes, 1).await?;
+            self.await_events(events + nodes.len()).await;
+            stage.calm().await?;
+
+            let (events, before) = (self.events().await, requests().await?);
+            let took = tape.until(stage.burst(set_conditions(nodes, true)).await?.start, nodes, 0).await?;
+            self.await_events(events + nodes.len()).await;
+            let each = (requests().await? - before) / nodes.len() as f64;
+            eprintln!("  released in {took:.2?}, with {each:.2} requests for each node");
+            times.push(took.as_secs_f64());
+            fewest = fewest.min(each);
+            stage.cluster.delete_rule(&rule_name(0)).await;
+            stage.burst(set_conditions(nodes, false)).await?;
+        }
+        Ok((median(times), fewest))
     }
 
     /// Even at rest, a thousand agents would slow the floor down, so they are stopped for it.

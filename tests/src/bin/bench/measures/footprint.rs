@@ -1,11 +1,13 @@
 //! What an agent costs its node and the API server while nothing changes.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use harness::{Agent, AuditEntry, eventually_eq};
+use harness::{Agent, AuditEntry, NodeExt, eventually_eq};
 use jiff::Timestamp;
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::objects::{self, http_probes, node_names};
@@ -40,6 +42,27 @@ pub async fn steady(stage: &Stage, report: &mut Report) -> Result<()> {
     report.judge("Agent: gets and lists", count(|r| !r.is_write() && r.verb != "watch"), "", 0.0);
     report.note("Agent: watch renewals", count(|r| r.verb == "watch"), "");
     report.judge("Agent: writes for each heartbeat", count(AuditEntry::is_write) / heartbeats, "", 1.0);
+    Ok(())
+}
+
+/// Each probe has failed and passed, and each rule has released the node. One has then held and released it again.
+pub async fn series(stage: &Stage, report: &mut Report) -> Result<()> {
+    stage.cluster.create_rule(objects::rule(0, "bootstrap-only", 0..4)).await;
+    stage.cluster.create_rule(objects::rule(1, "continuous", 4..7)).await;
+    let (node, folder) = (objects::node_name("series", 0), harness::scratch());
+    stage.wire().await?.send(objects::create(&objects::node(&node, true, 2))).await?;
+    let file = json!({"path": folder.path().join("up")});
+    let probe =
+        |signal| json!({"condition": objects::condition_type(signal), "file": file, "failureThreshold": 1});
+    let agent = stage.agent(&node).probes(json!({"probes": Vec::from_iter((0..7).map(probe))})).start().await;
+    stage.cluster.wait_condition(&node, &objects::condition_type(6), "False").await;
+    for passes in [true, false, true] {
+        let path = folder.path().join("up");
+        if passes { fs::write(path, "") } else { fs::remove_file(path) }?;
+        stage.cluster.wait_node(&node, "its taints", |node| node.taints().is_empty() == passes).await;
+    }
+    let series = agent.get("/metrics").await.1.lines().filter(|line| !line.starts_with('#')).count();
+    report.judge("Series of an agent with 2 rules and 7 probes", series as f64, "", 100.0);
     Ok(())
 }
 

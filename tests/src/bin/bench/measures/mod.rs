@@ -26,6 +26,10 @@ pub enum Measure {
     Pods,
     /// The same with five times the nodes, whose agents share a few processes
     Swarm,
+    /// Releasing a fleet that runs every preset, against one with no probes
+    FleetPresets,
+    /// The series that an agent with two rules and seven probes serves
+    Series,
     /// Memory, processor time and requests of an agent with four probes
     Steady,
     /// An agent with many rules and probes, against one with a tenth of them
@@ -59,6 +63,8 @@ impl Measure {
             Self::Fleet => fleet::run(stage, Kind::Certificates, report).await,
             Self::Pods => fleet::run(stage, Kind::Tokens, report).await,
             Self::Swarm => fleet::run(stage, Kind::Swarm, report).await,
+            Self::FleetPresets => fleet::presets(stage, report).await,
+            Self::Series => footprint::series(stage, report).await,
             Self::Steady => footprint::steady(stage, report).await,
             Self::Scaling => footprint::scaling(stage, report).await,
             Self::Budgets => footprint::budgets(stage, report).await,

@@ -44,6 +44,8 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         let limit = harness::PATIENCE * rules as u32;
         eventually_within(limit, "a rule's status", matched, |matched| *matched == size).await;
     }
+    // Its last write comes back on its watch, and causes one more evaluation.
+    tokio::time::sleep(stage.scale.event_lag).await;
     let cpu = cpu_per_minute(usage, stage.scale.rest).await?;
     shim.get("/metrics").await;
 
@@ -56,7 +58,7 @@ pub async fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let stored = stage.cluster.rest().get(RULES).await?;
     let largest = stored["items"].as_array().into_iter().flatten().map(|rule| rule.to_string().len()).max();
     report.judge(format!("Shim, {size} Nodes and {rules} rules: peak"), usage.peak()?, "MiB", 50.0);
-    report.note("Shim: CPU at rest", cpu, "ms/min");
+    report.judge("Shim: CPU at rest", cpu, "ms/min", 500.0);
     report.judge("Shim: the largest rule", largest.unwrap_or_default() as f64 / 1000.0, "kB", 100.0);
     Ok(())
 }
