@@ -56,6 +56,10 @@ async fn what_makes_no_sense_is_refused() {
             json!([{"condition": "A", "once": true, "interval": "1s", "file": file}]),
             "no interval or threshold",
         ),
+        (
+            json!([{"condition": "A", "once": true, "exec": {"command": ["a"], "queue": {"name": "a", "concurrency": 1}}}]),
+            "keep a whole `queue` waiting",
+        ),
         (json!([{"event": "A", "once": true, "file": file}]), "an event has no verdict"),
         (
             json!([{"condition": "A", "once": true, "restarts": {"units": ["a"], "count": 2, "within": "1m"}}]),

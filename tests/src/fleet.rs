@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::sysfs::{self, Sysfs};
 use crate::{Agent, Cluster, NodeExt, Recorder, eventually, repo, scratch};
 
 pub const GPU: &str = "readiness.k8s.io/gpu";
@@ -23,6 +24,7 @@ pub const SUCCESSOR: &str = "readiness.k8s.io/driver-v2";
 pub const FIRST: &str = "readiness.k8s.io/first";
 pub const PROVE: &str = "readiness.k8s.io/prove";
 pub const FLAPS: &str = "readiness.k8s.io/flaps";
+pub const PCI: &str = "readiness.k8s.io/pci";
 /// The condition with which the rule `repair` escalates.
 pub const ESCALATION: &str = "StorageReady";
 
@@ -49,7 +51,7 @@ const fn logging(name: &'static str, log: &'static str, taints: Words) -> Member
 }
 
 /// New ones go at the end, because each format's fixtures have the first so many.
-const MEMBERS: [Member; 26] = [
+const MEMBERS: [Member; 28] = [
     member("held-host", "a", &["cni"], &[GPU]),
     member("held-daemonset", "a", &["cni"], &[GPU]),
     member("deferred-host", "a", &["cni"], &[]),
@@ -86,6 +88,10 @@ const MEMBERS: [Member; 26] = [
     member("proved-daemonset", "proving", &["cni", "gpu"], &[]),
     // It passes again.
     member("quarantined-host", "flapping", &["cni", "gpu"], &[FLAPS]),
+    // It has lost one of its two GPUs, which only its record of them tells.
+    member("reduced-host", "hardware", &["cni", "gpu"], &[PCI]),
+    // It fails a rule that is overridden on every node.
+    member("opened-daemonset", "emergency", &["cni"], &[]),
 ];
 
 /// A folder of `tests/fixtures`, and the nodes in it.
@@ -141,12 +147,18 @@ impl Fleet {
             files.iter().for_each(|file| fleet.set_file(name, file, true));
             fs::write(fleet.log(name), log).unwrap();
         }
+        fleet.sysfs().plug(1, sysfs::GPU);
         fleet
     }
 
     pub fn set_file(&self, node: &str, file: &str, exists: bool) {
         let path = self.roots.path().join(node).join("run").join(file);
         if exists { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
+    }
+
+    /// That of the one node whose devices are probed.
+    pub fn sysfs(&self) -> Sysfs {
+        Sysfs::new(&self.roots.path().join("reduced-host"))
     }
 
     /// The node's /var/log/app.log.
@@ -284,6 +296,11 @@ impl Fleet {
             cluster.wait_released("unproved-host", PROVE).await;
             plugin().args(["acknowledge", "quarantined-host", "--rule=flaps", "--reason=mended"]).await.ok();
             cluster.wait_released("quarantined-host", FLAPS).await;
+            let condition = "--condition=example.com/PCI";
+            plugin().args(["acknowledge", "reduced-host", condition, "--reason=taken out"]).await.ok();
+            cluster.wait_released("reduced-host", PCI).await;
+            plugin().args(["release", "--all", "--rule=emergency", "--undo"]).await.ok();
+            cluster.wait_held("opened-daemonset", "readiness.k8s.io/emergency").await;
         }
     }
 }

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use harness::fleet::{
-    CNI, DRIVER, ESCALATION, FIRST, FLAPS, FORMAT_2, FORMAT_3, Fleet, LOG, PROVE, REPAIR, SUCCESSOR, nodes_in,
+    CNI, DRIVER, ESCALATION, FIRST, FLAPS, FORMAT_2, FORMAT_3, Fleet, LOG, PCI, PROVE, REPAIR, SUCCESSOR,
+    nodes_in,
 };
-use harness::{Cluster, Daemon, Run, rule};
+use harness::{Cluster, Daemon, Run, rule, sysfs};
 use serde_json::{Value, json};
 
 pub const AGENT: &str = "node-readiness-agent";
@@ -39,6 +40,12 @@ pub async fn start() -> (Fleet, Daemon) {
             .await;
         let spec = json!({"nodeSelector": pool("flapping"), "maxHeld": 2, "quarantine": {"holds": 1, "within": "24h"}});
         cluster.create_rule(rule("flaps", "example.com/GPU", spec)).await;
+        for (name, condition, label) in
+            [("pci", "example.com/PCI", "hardware"), ("emergency", "example.com/GPU", "emergency")]
+        {
+            cluster.create_rule(rule(name, condition, json!({"nodeSelector": pool(label)}))).await;
+        }
+        fleet.sysfs().plug(2, sysfs::GPU);
     }
     for member in format.members {
         let taints: &[_] = match member.state() {
@@ -102,6 +109,12 @@ pub async fn start() -> (Fleet, Daemon) {
     wait_annotation(&cluster, "succeeding-host", "Overridden").await;
     wait_annotation(&cluster, "waiting-host", "awaits a first verdict").await;
     if format.has("unproved") {
+        cluster.wait_condition("reduced-host", "example.com/PCI", "True").await;
+        fleet.sysfs().unplug(2);
+        cluster.wait_held("reduced-host", PCI).await;
+        cluster.wait_held("opened-daemonset", "readiness.k8s.io/emergency").await;
+        plugin().args(["release", "--all", "--rule=emergency", "--for=24h", "--reason=a typo"]).await.ok();
+        cluster.wait_released("opened-daemonset", "readiness.k8s.io/emergency").await;
         cluster.wait_condition("unproved-host", "example.com/Test", "False").await;
         cluster.wait_released("proved-daemonset", PROVE).await;
         plugin()

@@ -164,8 +164,11 @@ impl TryFrom<Entry> for Probe {
             || entry.success_threshold.or(entry.failure_threshold).is_some();
         let has_past =
             check.counts_occurrences() || check.parts().iter().any(|part| part.tracked().is_some());
+        let queues =
+            check.parts().iter().any(|part| matches!(part, Check::Exec(exec) if exec.queue.is_some()));
         let refusal = [
             (makes_events, "an event has no verdict to keep; give it a `condition`"),
+            (queues, "a long run would keep a whole `queue` waiting; order tests with `after`"),
             (repeats, "one run has no interval or threshold; remove those"),
             (
                 has_past,

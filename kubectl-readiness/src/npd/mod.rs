@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use probe_config::ProbeSet;
 use regex_lite::Regex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::{
     draft::{Draft, Probe},
@@ -79,10 +79,16 @@ impl Import {
     }
 
     fn add_monitor(&mut self, root: &Field) -> Result<()> {
-        let (mut monitor, commands_before) = (Monitor::read(root)?, self.commands.len());
+        let mut monitor = Monitor::read(root)?;
+        // The detector's own programs become kinds that start no process, so they do not count.
+        let translations = monitor.rules.iter().flat_map(|rule| checks::translate(&monitor, rule));
+        let plugins = translations.flat_map(|it| it.members).filter(|it| it.kind == "exec").count();
+        let concurrency = monitor.concurrency.max(1);
+        let queue =
+            (plugins > concurrency).then(|| json!({"name": name_of(root), "concurrency": concurrency}));
         for rule in &monitor.rules {
             let losses = self
-                .add_rule(&monitor, rule)
+                .add_rule(&monitor, rule, queue.as_ref())
                 .unwrap_or_else(|error| vec![format!("the whole rule: {error:#}")]);
             self.losses.extend(losses.iter().map(|loss| format!("{}: {loss}", rule.place)));
         }
@@ -91,21 +97,16 @@ impl Import {
                 self.losses.push(format!("{}: no rule sets {}", condition.place, condition.name));
             }
         }
-        // The detector's own programs become kinds that start no process, so they do not count.
-        let (plugins, limit) = (self.commands.len() - commands_before, monitor.concurrency);
-        if plugins > limit {
-            self.losses.push(format!(
-                "{root}: pluginConfig.concurrency: the detector runs {limit} at a time; \
-                 the agent may run all {plugins} plugins at once"
-            ));
-        }
         self.losses.append(&mut monitor.losses);
         Ok(())
     }
 
     /// Returns what is lost of it. After an error nothing has changed.
-    fn add_rule(&mut self, monitor: &Monitor, rule: &Rule) -> Result<Vec<String>> {
-        let (translation, mut draft) = (checks::translate(monitor, rule)?, Draft::default());
+    fn add_rule(&mut self, monitor: &Monitor, rule: &Rule, queue: Option<&Value>) -> Result<Vec<String>> {
+        let (mut translation, mut draft) = (checks::translate(monitor, rule)?, Draft::default());
+        for member in translation.members.iter_mut().filter(|member| member.kind == "exec") {
+            member.fields["queue"] = json!(queue);
+        }
         let stand_in = if rule.pattern.is_some() { "LogMatched" } else { "CommandFailed" };
         if rule.is_permanent {
             let name = rule.condition.as_ref().context("`condition` is missing")?;
@@ -156,10 +157,7 @@ impl Import {
 
     /// Compares the monitors that were found with those that the detector is told to run.
     fn check_listed(&mut self, Contents { monitors, listed, .. }: &Contents) {
-        let is_at = |root: &Field, path: &str| {
-            file_name(path)
-                == if root.monitor.is_empty() { file_name(&root.document.file) } else { &root.monitor }
-        };
+        let is_at = |root: &Field, path: &str| file_name(path) == name_of(root);
         for path in listed.iter().filter(|path| !monitors.iter().any(|root| is_at(root, path))) {
             self.losses
                 .push(format!("{path}: the detector runs it, but it is not in these files; give it too"));
@@ -177,6 +175,11 @@ fn probe_file(drafts: &[Draft]) -> Result<String> {
     let text = serde_saphyr::to_string(&ProbeFile { probes: drafts.iter().map(Draft::probe).collect() })?;
     ProbeSet::default().with_file("".as_ref(), text.as_bytes()).map_err(|error| anyhow!(error.cause))?;
     Ok(text)
+}
+
+/// The name of the file in which the detector finds this monitor.
+fn name_of<'a>(root: &'a Field) -> &'a str {
+    if root.monitor.is_empty() { file_name(&root.document.file) } else { &root.monitor }
 }
 
 fn file_name(path: &str) -> &str {

@@ -75,6 +75,7 @@ async fn a_count_outlasts_a_rotation_and_a_restart_and_counts_no_copy() {
         fs::copy(scene.file("log"), scene.file("log.1")).unwrap();
         fs::write(scene.file("log"), "bad 3\n").unwrap();
         counted(3).await;
+        assert_eq!(lines_lost(&agent).await, 1.0, "a line may have come between the copy and the truncation");
         agent.kill();
         fs::remove_file(scene.file("log.1")).unwrap();
         restart(&scene, &mut agent).await;

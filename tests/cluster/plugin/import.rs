@@ -244,15 +244,19 @@ async fn a_rule_keeps_its_own_interval_and_the_shorter_timeout_and_a_log_its_del
 }
 
 #[tokio::test]
-async fn concurrency_is_named_only_where_it_limits_something() {
-    let mut monitor = custom(["A", "B"].map(|name| permanent(name, "Why", json!({"path": "/x"}))));
-    monitor["pluginConfig"]["concurrency"] = json!(2);
-    import(&monitor).await.ok();
+async fn plugins_run_no_more_at_once_than_concurrency_allows_and_do_not_time_out_while_they_wait() {
+    let folder = scratch();
+    // It fails if another has the lock. Six of them take longer than the timeout of one.
+    let script = format!("cd {}; mkdir lock || exit 1; sleep 1; rmdir lock", folder.path().display());
+    let names = ["A", "B", "C", "D", "E", "F"];
+    let plugin = |name| permanent(name, "Overlap", json!({"path": "/bin/sh", "args": ["-c", script]}));
+    let mut monitor = custom(names.map(plugin));
     monitor["pluginConfig"]["concurrency"] = json!(1);
-    assert_says(
-        &exits(1, import(monitor).await),
-        &["concurrency: the detector runs 1 at a time", "all 2 plugins"],
-    );
+    let probes = import(&monitor).await.ok();
+    assert_eq!(check(&probes, None).await, names.map(|name| format!("{name} False ProbePassed")));
+
+    monitor["pluginConfig"]["concurrency"] = json!(6);
+    assert!(!import(monitor).await.ok().contains("queue"));
 }
 
 #[tokio::test]

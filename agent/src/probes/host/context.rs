@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use super::children::{Children, Exit};
 use super::notifier::{Notifier, Subscription};
+use super::queues::Queues;
 use super::root::Host;
 use super::secrets::Secrets;
 use super::transcript::Transcript;
@@ -19,13 +20,21 @@ pub struct Shared {
     secrets: Secrets,
     pub notifier: Arc<Notifier>,
     pub children: Arc<Children>,
+    pub queues: Queues,
     pub node_name: String,
 }
 
 impl Shared {
     pub fn new(host: Host, secrets: Secrets, node_name: String) -> Arc<Self> {
         let notifier = Notifier::start().into();
-        Arc::new(Self { host, secrets, notifier, children: Arc::default(), node_name })
+        Arc::new(Self {
+            host,
+            secrets,
+            notifier,
+            children: Arc::default(),
+            queues: Queues::default(),
+            node_name,
+        })
     }
 }
 

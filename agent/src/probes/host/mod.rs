@@ -16,6 +16,7 @@ pub mod net;
 pub mod notifier;
 pub mod ownership;
 pub mod pci_bus;
+mod queues;
 pub mod root;
 pub mod rpc;
 pub mod secrets;

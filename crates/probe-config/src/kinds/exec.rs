@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::Validate;
 use crate::secret::Secret;
+use crate::values::{Count, Name};
 
 /// Passes when one of the host's programs exits with 0, and fails on 1. Its output is the message.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -20,6 +21,18 @@ pub struct Exec {
     /// Variables whose values are secrets, by name. With any, the program's output is not shown.
     #[serde(default)]
     pub secret_env: BTreeMap<String, Secret>,
+    /// Take turns with the other commands that have the same queue. The wait is not part of the timeout.
+    pub queue: Option<Queue>,
+}
+
+/// Commands share a queue if both its fields are equal.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Queue {
+    /// Any name.
+    pub name: Name,
+    /// How many of them may run at once.
+    pub concurrency: Count,
 }
 
 impl Validate for Exec {

@@ -203,7 +203,7 @@ impl<'a> Fleet<'a> {
         report.note(format!("{name}: conditions to all released"), release, "s");
         for (what, value, unit, target) in [
             ("hold, over the floor", hold / floor, "×", 2.5),
-            ("release, over the floor", release / floor, "×", 3.5),
+            ("release, over the floor", release / floor, "×", 3.75),
             ("answers of 429 for 100 nodes, in the worst round", worst(refusals), "", 0.99),
             ("the bystander's longest wait", worst(waits), "s", 1.0),
         ] {

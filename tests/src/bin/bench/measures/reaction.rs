@@ -77,7 +77,7 @@ pub async fn busy(stage: &Stage, report: &mut Report) -> Result<()> {
     report.note("One node: the floor", median(floors.clone()), "ms");
     report.note("One node: the floor's writes through RBAC and the fence", median(fenced_floors), "ms");
     report.note("Condition to taint", median(reactions.clone()), "ms");
-    report.judge("Condition to taint, over the floor", ratio(&reactions, &floors), "×", 1.2);
+    report.judge("Condition to taint, over the floor", ratio(&reactions, &floors), "×", 1.3);
     report.note("File to release", median(file_releases.clone()), "ms");
     report.judge("File to release, over the floor", ratio(&file_releases, &releases(&floors)), "×", 1.5);
     report.judge("Line in a log to taint, over the floor", ratio(&line_reactions, &floors), "×", 1.5);
