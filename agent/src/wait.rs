@@ -85,6 +85,11 @@ fn choose(args: &Args) -> Result<Vec<Probe>, String> {
     while let Some(condition) = wanted.pop_front() {
         if chosen.iter().all(|probe| probe.name != condition) {
             let probe = find(&condition)?;
+            if let Some(other) = probe.after.iter().find(|name| writers(name).is_empty()) {
+                return Err(format!(
+                    "{condition} comes after {other}, which no probe writes, so only the agent can tell when it may start"
+                ));
+            }
             wanted.extend(probe.after.clone());
             chosen.push(probe);
         }

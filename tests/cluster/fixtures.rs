@@ -5,19 +5,21 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use harness::fleet::{CNI, FORMAT_1, FORMAT_2, Fleet, Format, GPU, Member};
+use harness::fleet::{CNI, FORMAT_1, FORMAT_2, FORMAT_3, Fleet, Format, GPU, Member};
 use harness::{Cluster, RULES, binary};
 use jiff::{SignedDuration, Timestamp};
 use probe_config::address::Port;
+use probe_config::expected::Rises;
 use probe_config::kinds::log::Origin;
+use probe_config::kinds::usage::Table;
 use probe_config::values::{Amount, Count, Name, Quantity, Size};
 use probe_config::{Check, Probe};
-use rules::{NodeReadinessRule, NodeView, Rule, SlimNode, Status, StoredRule, duration, slots};
+use rules::{NodeReadinessRule, NodeView, Rule, RuleOverride, SlimNode, Status, StoredRule, duration, slots};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const FORMATS: [Format; 2] = [FORMAT_1, FORMAT_2];
+const FORMATS: [Format; 3] = [FORMAT_1, FORMAT_2, FORMAT_3];
 
 fn fixture(format: Format, kind: &str) -> Vec<Value> {
     serde_json::from_slice(&fs::read(format.path(&format!("{kind}.json"))).unwrap()).unwrap()
@@ -72,6 +74,8 @@ fn assert_node_is_read_whole(format: Format, member: &Member) {
         let record = match key.split_once('-') {
             Some(("held", uid)) => json!(ledger.held[uid]),
             Some(("pending", uid)) => json!(ledger.pending[uid]),
+            Some(("recent", rest)) => json!(ledger.recent[rest.strip_prefix("holds-").unwrap()]),
+            Some(("quarantine", _)) => json!(read.quarantine_ends),
             Some((_, rest)) => json!(ledger.completed[rest.strip_prefix("completed-").unwrap()]),
             None if key == "agent" => {
                 // Format 2 marks one file, and tells it by its first line rather than by what has been read of it.
@@ -86,6 +90,7 @@ fn assert_node_is_read_whole(format: Format, member: &Member) {
             }
             None if key == "history" => json!(ledger.history),
             None if key == "acknowledged" => json!(read.acknowledged),
+            None if key == "recheck" => json!(read.rechecks),
             None => {
                 // Where there is a list, the rest only sums it up.
                 value = value.get("each").cloned().unwrap_or_else(|| json!([value]));
@@ -105,6 +110,9 @@ fn assert_node_is_read_whole(format: Format, member: &Member) {
         ("rebooted", agent.rebooted),
         ("acknowledged", read.acknowledged.is_some()),
         ("escalated", ledger.held.values().any(|held| held.stuck.is_some())),
+        ("quarantined", ledger.recent.values().any(|recent| recent.quarantined.is_some())),
+        ("proved", read.rechecks.is_some()),
+        ("reduced", agent.bookmarks.values().any(|bookmark| bookmark.hardware.is_some())),
     ];
     assert!(is_in.iter().all(|(other, is)| *is == (*other == state)), "{name}: {is_in:?}");
     assert_eq!(read.overrides.is_some(), matches!(state, "overridden" | "succeeding"), "{name}");
@@ -119,10 +127,13 @@ fn assert_node_is_read_whole(format: Format, member: &Member) {
 #[test]
 fn every_field_of_the_rules_and_their_status_is_read_whole() {
     let rules = FORMATS.map(|format| fixture(format, "rules"));
-    assert_eq!(rules.each_ref().map(Vec::len), [4, 11]);
+    assert_eq!(rules.each_ref().map(Vec::len), [4, 11, 15]);
     for stored in rules.concat() {
         let rule = Rule::from(StoredRule::deserialize(&stored).unwrap());
         assert_eq!(rule.defect(), None, "{}", rule.name);
+        let metadata = Deserialize::deserialize(&stored["metadata"]).unwrap();
+        let reason = RuleOverride::read(&metadata).map(|it| it.unwrap().reason);
+        assert_eq!(reason.as_deref(), (rule.name == "emergency").then_some("a typo"));
         assert_keeps(&json!(rule.spec()), &stored["spec"], &rule.name);
         let status = NodeReadinessRule::deserialize(&stored).unwrap().status.unwrap();
         assert_keeps(&json!(status), &stored["status"], &rule.name);
@@ -131,9 +142,17 @@ fn every_field_of_the_rules_and_their_status_is_read_whole() {
 
 #[test]
 fn each_lease_is_a_slot_of_its_rule_and_belongs_to_its_node() {
-    let budget = [("gpu", false, "held-daemonset"), ("gpu", false, "held-host")];
-    let repair = [("repair", false, "escalated-host"), ("repair", true, "escalated-host")];
-    for (format, expected) in [(FORMAT_1, budget.to_vec()), (FORMAT_2, [budget, repair].concat())] {
+    /// A rule, what makes the name of its set of slots, and the node that has one.
+    type Slot = (&'static str, fn(&str) -> String, &'static str);
+    let all: [Slot; 6] = [
+        ("gpu", str::to_owned, "held-daemonset"),
+        ("gpu", str::to_owned, "held-host"),
+        ("repair", str::to_owned, "escalated-host"),
+        ("repair", slots::of_escalations, "escalated-host"),
+        ("flaps", str::to_owned, "quarantined-host"),
+        ("flaps", slots::of_quarantines, "quarantined-host"),
+    ];
+    for (format, count) in FORMATS.into_iter().zip([2, 4, 6]) {
         let read = |lease: &Value| {
             let metadata = Deserialize::deserialize(&lease["metadata"]).unwrap();
             let slot = slots::Slot::of(&metadata).unwrap();
@@ -142,12 +161,11 @@ fn each_lease_is_a_slot_of_its_rule_and_belongs_to_its_node() {
             assert!(slot.rule_uid.starts_with(rule), "{lease}");
             (slot.rule_uid, slot.node_uid)
         };
-        let slot = |(rule, is_for_escalation, node): (&str, bool, &str)| {
-            let rule = uid(format, "rules", rule);
-            (if is_for_escalation { slots::of_escalations(&rule) } else { rule }, uid(format, "nodes", node))
+        let slot = |&(rule, purpose, node): &Slot| {
+            (purpose(&uid(format, "rules", rule)), uid(format, "nodes", node))
         };
         let mut found = Vec::from_iter(fixture(format, "leases").iter().map(read));
-        let mut expected = Vec::from_iter(expected.into_iter().map(slot));
+        let mut expected = Vec::from_iter(all[..count].iter().map(slot));
         found.sort();
         expected.sort();
         assert_eq!(found, expected);
@@ -171,11 +189,11 @@ fn shown(value: &Option<impl ToString>) -> String {
 
 #[test]
 fn every_kind_and_field_of_the_probe_files_is_read_with_its_value() {
-    let [first, second] = FORMATS.map(|format| agent::probes::load(&format.path("probes")).unwrap());
+    let [first, second, third] = FORMATS.map(|format| agent::probes::load(&format.path("probes")).unwrap());
     assert_eq!(first.len(), 20);
-    assert_fields_of_format_1(&first);
-    assert_fields_of_format_1(&second);
-    assert_fields_of_format_2(&second);
+    [&first, &second, &third].into_iter().for_each(|probes| assert_fields_of_format_1(probes));
+    [&second, &third].into_iter().for_each(|probes| assert_fields_of_format_2(probes));
+    assert_fields_of_format_3(&third);
 }
 
 fn assert_fields_of_format_1(probes: &[Probe]) {
@@ -294,6 +312,51 @@ fn assert_fields_of_format_2(probes: &[Probe]) {
     }
 }
 
+fn assert_fields_of_format_3(probes: &[Probe]) {
+    let rise = |rises: &Rises| (rises.by.0, rises.within.0.as_secs());
+    let hung = fields!(probes, "Hung", Hung);
+    assert_eq!((Some(&hung.tasks), hung.duration.0.as_secs()), ("^jbd2".parse().ok().as_ref(), 120));
+    assert!(hung.only_unreported && hung.must_run);
+    let (pci, rdma) = (fields!(probes, "Pci", Pci), fields!(probes, "Rdma", Rdma));
+    assert_eq!([&pci.vendor, &pci.device].map(|id| id.as_ref().unwrap().0), [0x10de, 0x2330]);
+    assert_eq!([0x03_02_00, 0x03_00_00].map(|it| pci.class.as_ref().unwrap().includes(it)), [true, false]);
+    assert_eq!([pci.count, pci.min_width, rdma.count].map(|count| count.unwrap().0), [8, 16, 8]);
+    assert_eq!(rdma.name.as_ref().unwrap().0.as_str(), "mlx5_[0-7]");
+    assert_eq!((rdma.link_layer.unwrap().name(), rdma.min_rate.unwrap().0), ("InfiniBand", 400_000));
+    assert_eq!([&pci.errors, &rdma.flaps].map(|it| rise(it.as_ref().unwrap())), [(1.0, 3600), (3.0, 600)]);
+    assert_eq!(rise(&fields!(probes, "Ethernet", Ethernet).flaps), (4.0, 1200));
+    assert_eq!(["Storage", "Clock"].map(|name| probe(probes, name).check.name()), ["storage", "clock"]);
+    let (usage, nvidia) = (fields!(probes, "Usage", Usage), fields!(probes, "Nvidia", Nvidia));
+    assert_eq!((usage.of, usage.at_most.0), (Table::Conntrack, 95.0));
+    assert_eq!((json!(nvidia.command), nvidia.count), (json!(["/opt/bin/nvidia-smi"]), Some(Count(4))));
+
+    let metric = fields!(probes, "Metric", Metric);
+    assert_eq!((&*metric.name.0, json!(metric.labels)), ("fan_rpm", json!({"name": "fan1"})));
+    assert_eq!([metric.at_least.unwrap().0, metric.at_most.unwrap().0], [1000.0, 20_000.0]);
+    assert_eq!(metric.headers.0["x-try"], "1");
+    assert_eq!(metric.min_series, Some(Count(2)));
+    assert_eq!(rise(fields!(probes, "MetricRises", Metric).rises.as_ref().unwrap()), (5.0, 300));
+    let (counter, version) = (fields!(probes, "Rises", File), fields!(probes, "Version", File));
+    assert!(counter.optional);
+    assert_eq!(rise(counter.content.as_ref().unwrap().rises.as_ref().unwrap()), (3.0, 600));
+    assert_eq!(shown(&version.content.as_ref().unwrap().at_least_version), "550.90.07");
+
+    let (exec, http) = (fields!(probes, "Queued", Exec), fields!(probes, "SecretHttp", Http));
+    let secrets =
+        [&metric.secret_headers["Authorization"], &http.secret_headers["X-Key"], &exec.secret_env["TOKEN"]];
+    assert_eq!(
+        secrets.map(|it| (&*it.prefix, it.file.as_str())),
+        [("Bearer ", "token"), ("", "key"), ("", "token")]
+    );
+    let queue = exec.queue.as_ref().unwrap();
+    assert_eq!((&*queue.name.0, queue.concurrency), ("plugins", Count(2)));
+    let test = probe(probes, "BurnedIn");
+    assert_eq!((json!(test.after), test.once), (json!(["Pci", "example.com/DriverReady"]), true));
+    for name in ["PCIHealthy", "RDMAHealthy", "ClockSynchronized"] {
+        assert!(!probe(probes, &format!("readiness.k8s.io/{name}")).makes_events, "{name}");
+    }
+}
+
 /// Creates the fixtures' objects. The API server gives each a new UID, which those after it must name.
 async fn restore(fleet: &Fleet) {
     let (rest, format) = (fleet.cluster.rest(), fleet.format);
@@ -332,7 +395,11 @@ async fn restore(fleet: &Fleet) {
 fn move_bookmarks(fleet: &Fleet, node: &str, annotation: &mut Value) {
     let mut record: Value = serde_json::from_str(text(annotation)).unwrap();
     for (_, bookmark) in record.get_mut("bookmarks").and_then(Value::as_object_mut).into_iter().flatten() {
-        bookmark["file"]["inode"] = json!(fs::metadata(fleet.log(node)).unwrap().ino());
+        for place in ["/file/inode", "/files/marks/0/inode"] {
+            if let Some(inode) = bookmark.pointer_mut(place) {
+                *inode = json!(fs::metadata(fleet.log(node)).unwrap().ino());
+            }
+        }
         if let Some(until) = bookmark.pointer_mut("/failure/until") {
             *until = json!(clock_gettime(ClockId::Monotonic).tv_sec + 3600);
         }
@@ -373,4 +440,9 @@ async fn todays_agents_and_shim_carry_on_from_the_objects_of_format_1() {
 #[tokio::test]
 async fn todays_agents_and_shim_carry_on_from_the_objects_of_format_2() {
     carry_on_from(FORMAT_2).await.move_the_others_on(&binary("kubectl-readiness")).await;
+}
+
+#[tokio::test]
+async fn todays_agents_and_shim_carry_on_from_the_objects_of_format_3() {
+    carry_on_from(FORMAT_3).await.move_the_others_on(&binary("kubectl-readiness")).await;
 }

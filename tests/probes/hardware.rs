@@ -71,6 +71,38 @@ async fn a_sysfs_that_cannot_be_read_cannot_tell() {
     rdma.cannot_tell("Unreadable", "mlx5_8/ports/1/state");
     sys.set_rate(9, 100);
     preset(&root).await[1].fails("LinkSlow", "mlx5_9");
+
+    let (root, sys) = server();
+    sys.unlink(&format!("{}/current_link_width", Sysfs::card(0)));
+    sys.set_card(0, "current_link_width/so-that-a-read-fails", "");
+    sys.set_card(17, "current_link_width", 0);
+    sys.set_port(8, "rate", "");
+    let [any, width, rate] = check_in(
+        &root,
+        [
+            json!({"pci": {}}),
+            json!({"pci": {"class": "01", "minWidth": 4}}),
+            json!({"rdma": {"minRate": 200}}),
+        ],
+    )
+    .await;
+    any.cannot_tell("Unreadable", "0000:01:00.0/current_link_width");
+    width.cannot_tell("Unreadable", "shows no width");
+    rate.cannot_tell("Unreadable", "mlx5_8/ports/1/rate shows no rate");
+}
+
+#[tokio::test]
+async fn another_board_with_the_same_chip_may_be_narrower_and_a_software_port_may_go() {
+    let (root, sys) = server();
+    sys.set_card(0, "current_link_width", 8);
+    sys.set_card(0, "subsystem_device", "0x0042");
+    for (attribute, value) in [("node_desc", "rxe"), ("ports/1/state", "4: ACTIVE")] {
+        sys.write(&format!("devices/virtual/infiniband/soft/{attribute}"), value);
+    }
+    sys.link("class/infiniband/soft", "../../devices/virtual/infiniband/soft");
+    let mut rig = Rig::passing(root, json!({"all": [{"pci": {}}, {"rdma": {}}]})).await;
+    sys.unlink("class/infiniband/soft");
+    rig.keeps_passing().await;
 }
 
 #[tokio::test]

@@ -107,6 +107,26 @@ async fn a_series_and_a_body_can_rise() {
 }
 
 #[tokio::test]
+async fn a_rise_is_seen_although_the_pod_that_had_the_device_has_gone() {
+    let exporter = Exporter::with("errors{gpu=\"0\",pod=\"a\"} 0\n").await;
+    let metric =
+        json!({"metric": {"url": exporter.url, "name": "errors", "rises": {"by": 1, "within": "1h"}}});
+    let mut rig = Rig::passing(Folder::new(), metric).await;
+    exporter.change(",pod=\"a\"} 0", "} 1");
+    assert!(rig.says("False").await.contains("rose by 1"));
+}
+
+#[tokio::test]
+async fn too_few_series_cannot_tell_but_hide_no_fault() {
+    let exporter = Exporter::with("fan{n=\"1\"} 5\nfan{n=\"2\"} NaN\n").await;
+    let metric =
+        |least| json!({"metric": {"url": exporter.url, "name": "fan", "minSeries": 2, "atLeast": least}});
+    let [few, slow] = check([metric(1), metric(9)]).await;
+    few.cannot_tell("NoSeries", "a value for 1 of the 2 series of fan");
+    slow.fails("OutOfRange", "below 9");
+}
+
+#[tokio::test]
 async fn the_dcgm_example_names_the_gpu() {
     let series = |name: &str, value: u32| {
         let line = |gpu: u32| {

@@ -136,19 +136,21 @@ async fn a_call_that_hangs_or_finds_no_gpu_fails() {
 #[tokio::test]
 async fn what_cannot_be_seen_is_no_pass_and_no_failure() {
     let (smi, whole) = (Programs(Folder::new()), report(&[HEALTHY]));
-    let [absent, no_devices, silent, cut, unread] = check([
+    let [absent, no_devices, silent, cut, unread, refused] = check([
         json!({"nvidia": {"command": [smi.0.at("nvidia-smi")]}}),
         smi.printing("Failed to initialize NVML: Unknown Error", 255),
         smi.printing("", 0),
         smi.printing(whole.split("</gpu>").next().unwrap(), 0),
         smi.showing(&[HEALTHY, &with("remapped_rows", "Unknown Error")]),
+        smi.showing(&[&with("gpu_recovery_action", "Insufficient Permissions")]),
     ])
     .await;
     absent.cannot_tell("CannotStart", "no such file");
     no_devices.cannot_tell("UnexpectedExit", "Failed to initialize NVML");
     silent.cannot_tell("Unreadable", "no whole report");
     cut.cannot_tell("Unreadable", "no whole report");
-    unread.cannot_tell("Unreadable", "memory of 0000:a1:00.0");
+    unread.cannot_tell("Unreadable", "state of 0000:a1:00.0");
+    refused.cannot_tell("Unreadable", "state of 0000:a0:00.0");
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl PodProbes {
         }
     }
 
-    pub(crate) fn shortfall(&self, own: &[Arc<Probe>], node: &NodeView, boot: &Boot) -> Option<Shortfall> {
+    pub(crate) fn shortfall(&self, own: &[Arc<Probe>], node: &NodeView) -> Option<Shortfall> {
         if self.conditions.is_empty() && self.fault.is_none() {
             return None;
         }
@@ -56,16 +56,17 @@ impl PodProbes {
             None if lacking.is_empty() => return None,
             None => format!("does not probe {}, which the DaemonSet's pod does", lacking.join(", ")),
         };
-        // One that has taken over already gives the node back only if that ends none of its own conditions.
-        Some(Shortfall { why, leaves_it_to_the_pod: !is_claimed_by_host(node, boot) || own.is_subset(&pods) })
+        // One that has taken over already, in whichever boot, gives the node back only if that ends none of its own conditions.
+        Some(Shortfall { why, leaves_it_to_the_pod: !is_the_hosts(node) || own.is_subset(&pods) })
     }
 }
 
 /// Whether the Node keeps the DaemonSet's agent standing by.
 pub(crate) fn is_claimed_by_host(node: &NodeView, boot: &Boot) -> bool {
-    node.annotations
-        .agent
-        .as_ref()
-        .is_some_and(|record| (record.mode, &record.boot_id) == (Mode::Host, &boot.id))
+    is_the_hosts(node) && !node.predates(boot)
+}
+
+fn is_the_hosts(node: &NodeView) -> bool {
+    node.annotations.agent.as_ref().is_some_and(|record| record.mode == Mode::Host)
         && node.conditions.get(AGENT_READY).is_none_or(|own| own.status != Status::False)
 }

@@ -187,10 +187,13 @@ probes:
       patterns:
         - matches: >-
             (?x)^(?: (?:\S+\ \S+\ \S+\ )?NETDEV\ WATCHDOG:
-            | (?:mlx[45]_core|ena|efa|gve|gvnic|i40e|iavf|ice|igb|ixgbe|bnxt_en|amdgpu|i915|xe)(?:\ \S+)?:\ probe\ (?:of|with\ driver)\ \S+\ failed
+            | (?:mlx[45]_core|ena|efa|gve|gvnic|i40e|iavf|ice|ig[bc]|e1000e|ixgbe|bnxt_en|amdgpu|i915|xe)(?:\ \S+)?:\ probe\ (?:of|with\ driver)\ \S+\ failed
+            | e1000e\ .*Detected\ Hardware\ Unit\ Hang
             | mlx5_core\ .*(?:health\ compromised|Fatal\ error\ \d+\ detected|health\ recovery\ (?:failed|flow\ aborted)|firmware\ internal\ error)
             | (?:ena|gve|gvnic)\ .*(?:Keep\ alive\ watchdog\ timeout|Trigger\ reset\ is\ on|Reset\ (?:attempt\ )?failed)
             | amdgpu\ .*(?:Fatal\ error\ during\ GPU\ init|GPU\ reset\(\d+\)\ failed|GPU\ Recovery\ Failed|device\ lost\ from\ bus) )
           examples:
             - 'ice 0000:31:00.0 ens1f0: NETDEV WATCHDOG: CPU: 3: transmit queue 9 timed out 5120 ms'
+            - 'igc: probe of 0000:03:00.0 failed with error -13'
+            - 'e1000e 0000:00:1f.6 eno1: Detected Hardware Unit Hang:'
             - 'mlx5_core 0000:5e:00.0: probe with driver mlx5_core failed with error -110'

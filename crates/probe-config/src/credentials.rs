@@ -8,7 +8,7 @@ use serde_json::Value;
 /// The end of a name that stands for a credential wherever it is. `TOKEN_FILE` and `X-Auth-Mode` do not.
 const NAME: &str = r"[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|cookie|jwt|(?:api|access|private|secret)[-_]?key)";
 /// On a command line these often mean something else, as in `sort --key`.
-const SHORT_NAME: &str = r"(?:[\w.-]*[-_.])?(?:key|auth|pass|pwd|session|sig|signature)";
+const SHORT_NAME: &str = r"(?:[\w.-]*[-_.])?(?:key|auth|authentication|pass|pwd|session|sig|signature)";
 const VALUE: &str = r#"["']?[^\s"'-][^\s"']*"#;
 /// A URL's login, a JSON Web Token and a private key, under any name.
 const SHAPES: &str = r"//[^\s/?#:]*:[^\s/?#]+@|\beyJ[\w-]{8,}\.[\w-]{8,}\.|BEGIN [A-Z ]*PRIVATE KEY";
@@ -30,7 +30,9 @@ pub struct Search {
 pub fn searches() -> [Search; 4] {
     let any_name = format!("(?:{NAME}|{SHORT_NAME})");
     let in_text = format!(r"{NAME}(?:=|: *(?:(?:bearer|basic|token) +)?){VALUE}|{SHAPES}");
-    let flag = format!(r"(?:\s--?{NAME} |\s(?:-u|--user)[ =]?[\x22']?[\w.@-]+:|ipmitool .*-P ?){VALUE}");
+    let flag = format!(
+        r"(?:\s--?{NAME} |\s(?:-H|--header)[ =]?[\x22']?{SHORT_NAME}: *|mysql.* (?-i:-p)|\s(?:-u|--user)[ =]?[\x22']?[\w.@-]+:|ipmitool .*-P ?){VALUE}"
+    );
     let search = |field, pattern: String, unless, cure: &str| Search {
         field,
         pattern: format!("(?i){pattern}"),

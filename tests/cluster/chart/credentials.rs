@@ -55,6 +55,9 @@ async fn a_credential_is_refused_wherever_it_is_written_and_is_not_repeated() {
         ("exec.command", command(&["check", "--token-file", "/a", "--password", "s3cret"])),
         ("exec.command", command(&["curl", "-u", "admin:s3cret", "localhost"])),
         ("exec.command", command(&["sh", "-c", "curl -H 'Authorization: Bearer s3cret' localhost"])),
+        ("exec.command", command(&["curl", "-H", "X-Auth: s3cret"])),
+        ("exec.command", command(&["mysqladmin", "-ps3cret", "ping"])),
+        ("http.headers", header("Authentication", "s3cret")),
         ("exec.command", command(&["ipmitool", "-U", "admin", "-P", "s3cret", "sdr"])),
         ("all[1].http.headers", json!({"all": [url("http://localhost/"), header("X-Auth", "s3cret")]})),
     ];
@@ -77,6 +80,7 @@ async fn what_only_names_a_credential_is_let_through() {
     let mut values = values(&[
         url("http://localhost/token?verbose=1&max_tokens=5&to=a@example.com"),
         header("X-Auth-Mode", "none"),
+        command(&["mysqladmin", "-P3306", "ping"]),
         header("User-Agent", "monkey/1.0"),
         variable("TOKEN_FILE", "token"),
         variable("GOOGLE_APPLICATION_CREDENTIALS", "/etc/app/key.json"),

@@ -68,7 +68,7 @@ impl Fleet {
         let shims = [cluster.shim().start().await, cluster.shim().start().await];
         let agents = [
             cluster.agent("node-a").probes(&probes).args(["--all-metrics"]).start().await,
-            cluster.agent("node-b").probes(&probes).args(["--all-metrics"]).daemonset().start().await,
+            cluster.agent("node-b").probes(&probes).daemonset().start().await,
         ];
         let bystanders = [
             cluster.agent("node-a").daemonset().start().await,

@@ -36,6 +36,7 @@ async fn by_default_an_agent_serves_every_metric_but_no_bucket_and_few_zeros() {
         format!("{name}rule_nodes{{{rule},state=\"held\"}} 0"),
         format!("{name}taint_operations_total{{{rule},operation=\"remove\"}} 1"),
         format!("{name}reconciliation_latency_seconds_count{{{rule},operation=\"remove_taint\"}} 1"),
+        format!("{name}taint_operations_total{{{rule},operation=\"add\"}} 0"),
         format!("# TYPE {name}probe_duration_seconds summary"),
     ] {
         assert!(page.lines().any(|line| line == series), "no {series} in\n{page}");

@@ -220,3 +220,16 @@ async fn it_warns_of_a_bootstrap_that_would_not_test_a_repaired_node_again() {
         assert_eq!(said.contains("has `once`, and this rule has no recheckOnReboot"), !rechecks, "{said}");
     }
 }
+
+#[tokio::test]
+async fn it_warns_of_a_wait_that_may_never_end_and_of_a_test_that_would_switch_its_rule_off() {
+    let probe =
+        serde_json::json!({"condition": "Test", "after": ["Chaep"], "once": true, "file": {"path": "/"}});
+    let is_true = |name| serde_json::json!({"type": name, "requiredStatus": "True"});
+    let spec =
+        serde_json::json!({"conditionPolicy": "anyOf", "conditions": [is_true("Test"), is_true("Ready")]});
+    let files = format!("{}\n---\n{}", serde_json::json!({"probes": [probe]}), harness::rule("a", "", spec));
+    let said = exits(1, offline(["lint", "--strict", "-"]).stdin(&files).await);
+    assert_says(&said, &["Test waits for Chaep, which no probe", "holds no node that has served"]);
+    assert!(!offline(["lint", "--external=Chaep", "-"]).stdin(files).await.ok().contains("Chaep"));
+}

@@ -151,3 +151,12 @@ async fn its_output_ends_in_the_condition_and_is_whole_in_the_journal_up_to_the_
         assert_eq!((journal.lines().count(), journal.contains('\x1b')), (logged, false));
     }
 }
+
+#[tokio::test]
+async fn a_held_node_that_completed_a_bootstrap_under_nrc_may_have_workloads() {
+    let bench = Bench::new(json!({})).await;
+    bench.set_annotation(&bench.name, "readiness.k8s.io/bootstrap-completed-cni", Some("true")).await;
+    let _agent = bench.testing().start().await;
+    bench.shows("True", "Skipped").await;
+    assert_eq!(bench.runs().len(), 0);
+}

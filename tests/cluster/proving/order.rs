@@ -58,3 +58,24 @@ async fn a_circle_is_refused_with_its_members() {
         .wait_log("`after` makes a circle, so none of it could start: C waits for B waits for A waits for C")
         .await;
 }
+
+#[tokio::test]
+async fn a_test_does_not_start_on_another_writers_word_from_the_last_boot() {
+    let bench = Bench::new(super::bootstrap()).await;
+    let mut probes = bench.probes(1);
+    probes["probes"][1]["after"] = json!(["example.com/Driver"]);
+    std::fs::write(bench.file("answer"), "0").unwrap();
+    bench.set_condition(&bench.name, "example.com/Driver", "True").await;
+    let mut agent = bench.launch().probes(probes).start().await;
+    bench.released().await;
+
+    bench.cordon(true).await;
+    agent.reboot().await;
+    let waiting = bench.shows("Unknown", "Waiting").await;
+    assert_eq!(waiting.message.unwrap(), "waits for a report of example.com/Driver from this boot");
+    assert_eq!(bench.runs().len(), 1);
+    for status in ["False", "True"] {
+        bench.set_condition(&bench.name, "example.com/Driver", status).await;
+    }
+    bench.wait_runs(2).await;
+}

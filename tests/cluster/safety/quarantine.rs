@@ -110,3 +110,22 @@ async fn a_dependency_that_flaps_everywhere_quarantines_at_most_half_of_the_budg
     pool.edit_rule(json!({"quarantine": null})).await;
     pool.counts_become([0, 0, 0]).await;
 }
+
+#[tokio::test]
+async fn a_dip_after_a_reboot_does_not_count_and_a_label_that_comes_and_goes_ends_nothing() {
+    let mut pool = pool(1, 2, &["a"]).await;
+    let agent = pool.agents.get_mut("a").unwrap();
+    agent.set_boot_time(std::time::SystemTime::now() + std::time::Duration::from_secs(2));
+    agent.reboot().await;
+    let (node, is_recorded) = (pool.name("a"), |node: &_| json!(node).to_string().contains("rebooted"));
+    pool.wait_node(&node, "the new boot", is_recorded).await;
+    pool.flap("a").await;
+
+    pool.fail("a").await;
+    pool.report(&["a"], "True").await;
+    eventually_eq("the quarantined", async || pool.quarantined().await, json!([node])).await;
+    pool.patch_node(&node, json!({"metadata": {"labels": {"test": null}}})).await;
+    pool.wait_released(&node, &pool.taint).await;
+    pool.patch_node(&node, json!({"metadata": {"labels": {"test": pool.id}}})).await;
+    pool.wait_held(&node, &pool.taint).await;
+}

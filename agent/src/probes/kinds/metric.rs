@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use agent_core::probes::{Count, Sample};
 use futures_util::future::BoxFuture;
@@ -15,6 +15,8 @@ const MAX_PAGE_BYTES: usize = 8 << 20;
 const MAX_SERIES: usize = 4096;
 /// A longer value, such as a UUID, stays out of a message if the series can be told apart without it.
 const SHORT_LABEL: usize = 24;
+/// Exporters of devices add these while a pod has the device. A fault often ends that pod.
+const POD_LABELS: [&str; 5] = ["pod", "pod_uid", "namespace", "container", "hpc_job"];
 
 impl Sampled for Metric {
     fn sample<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, Result<Sample, Problem>> {
@@ -100,16 +102,28 @@ fn judge(metric: &Metric, all: Vec<Series>) -> Result<Sample, Problem> {
     let is_short = |label: &Label| is_telling(label) && (1..=SHORT_LABEL).contains(&label.value.len());
     let short_will_do = BTreeSet::from_iter(all.iter().map(|it| name(it, &is_short))).len() == all.len();
 
+    let is_lasting = |label: &Label| !POD_LABELS.contains(&&*label.key);
+    let mut alike = BTreeMap::<String, usize>::new();
+    all.iter().for_each(|series| *alike.entry(name(series, &is_lasting)).or_default() += 1);
+
     let (mut faults, mut counts) = (Vec::new(), Vec::new());
     for series in &all {
         let shown = if short_will_do { name(series, &is_short) } else { name(series, &is_telling) };
         faults.extend(content::out_of_range(&shown, series.value, metric.at_least, metric.at_most));
         let count = |limit| Count {
-            id: name(series, &|_| true),
+            id: Some(name(series, &is_lasting))
+                .filter(|id| alike.get(id) == Some(&1))
+                .unwrap_or_else(|| name(series, &|_| true)),
             ..content::count("Rising", shown, series.value, limit)
         };
         counts.extend(metric.rises.map(count));
     }
-    let pass = || Ok(format!("{metric} is within its limits in {} series", all.len()));
+    let pass = || match (all.len(), metric.min_series.map_or(1, |count| count.0 as usize)) {
+        (found, needed) if found < needed => Err(Problem::unknown(
+            "NoSeries",
+            format!("{} has a value for {found} of the {needed} series of {metric}", metric.url),
+        )),
+        (found, _) => Ok(format!("{metric} is within its limits in {found} series")),
+    };
     Ok(Sample { counts, ..Fault::failure(&faults).map_or_else(pass, Err).into() })
 }

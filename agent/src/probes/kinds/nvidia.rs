@@ -131,8 +131,11 @@ fn judge(finished: &Finished, count: usize) -> Outcome {
 
     let said = remarks.join(" ");
     let ending = format!("{}: {}", finished.ending, excerpt(&said));
-    let is_unread =
-        |gpu: &Node| ["ecc_errors", "remapped_rows"].iter().any(|it| shows(child(*gpu, it), "Unknown Error"));
+    let is_unread = |gpu: &Node| {
+        let paths = TESTS.iter().map(|test| test.path).chain(["ecc_errors", "remapped_rows"]);
+        let mut elements = paths.map(|path| path.split('/').try_fold(*gpu, child));
+        elements.any(|it| shows(it, "Unknown Error") || shows(it, "Insufficient Permissions"))
+    };
     let unread = Vec::from_iter(gpus.iter().copied().filter(is_unread));
     // The codes are those of nvidia-smi's manual, and 18 is a library that does not fit the driver. 14 only warns
     // of a damaged infoROM.
@@ -142,7 +145,7 @@ fn judge(finished: &Finished, count: usize) -> Outcome {
         }
         (0 | 14, Ok(_)) => Err(Problem::unknown(
             "Unreadable",
-            format!("nvidia-smi cannot read the state of the memory of {}", addresses(&unread)),
+            format!("nvidia-smi cannot read the state of {}", addresses(&unread)),
         )),
         (0, Err(error)) => Err(Problem::unknown(
             "Unreadable",

@@ -29,7 +29,7 @@ impl Sampled for Pci {
 }
 
 fn look(pci: &Pci, sysfs: &Sysfs) -> Result<Sample, Problem> {
-    let (mut list, mut counts) = (Vec::new(), Vec::new());
+    let (mut list, mut counts, mut unknown) = (Vec::new(), Vec::new(), None);
     for function in Function::all(sysfs)? {
         let function = function?;
         if pci.class.as_ref().is_some_and(|class| !class.includes(function.class)) {
@@ -40,18 +40,25 @@ fn look(pci: &Pci, sysfs: &Sysfs) -> Result<Sample, Problem> {
             let is = |wanted: Option<PciId>, id| wanted.is_none_or(|PciId(wanted)| wanted == id);
             let ids = function.ids()?.filter(|ids| is(pci.vendor, ids.vendor) && is(pci.device, ids.device));
             let Some(ids) = ids.filter(|_| !function.is_virtual()) else { continue };
-            list.extend(device(pci, sysfs, &function, ids)?);
+            if let Some(mut device) = device(pci, &function, ids)? {
+                // One device that cannot be read must not hide the faults of the others.
+                match state(pci, sysfs, &function) {
+                    Ok(state) => device.state = state,
+                    Err(problem) => unknown = unknown.or(Some(problem)),
+                }
+                list.push(device);
+            }
         }
         if let Some(limit) = pci.errors {
             counts.extend(errors(sysfs, &function, limit)?);
         }
     }
     let faults = demands(pci, &mut list);
-    let outcome = Fault::failure(&faults).map_or_else(|| Ok(describe(pci, &list)), Err);
+    let outcome = Fault::failure(&faults).or(unknown).map_or_else(|| Ok(describe(pci, &list)), Err);
     Ok(Sample { outcome, counts, devices: Some(Devices { product: sysfs.product(), list }) })
 }
 
-fn device(pci: &Pci, sysfs: &Sysfs, function: &Function, ids: Ids) -> Result<Option<Device>, Problem> {
+fn device(pci: &Pci, function: &Function, ids: Ids) -> Result<Option<Device>, Problem> {
     let part = function.part(ids);
     let tracking = match part {
         Some(_) if pci.count.is_none() && !(function.is_network() && ids.is_a_clouds()) => {
@@ -65,27 +72,35 @@ fn device(pci: &Pci, sysfs: &Sysfs, function: &Function, ids: Ids) -> Result<Opt
     Ok(Some(Device {
         name: format!("{kind} {}", function.address),
         model: format!("{kind} {ids}"),
-        variant: String::new(),
+        // Cards with one chip differ in their lanes, and in how many functions they have.
+        variant: function.board_ids()?.map(|ids| ids.to_string()).unwrap_or_default(),
         measure: Measure::Lanes,
         tracking,
-        state: state(sysfs, function)?,
+        state: DeviceState::Asleep,
     }))
 }
 
 /// An idle device lowers its link's speed, so only the width is judged.
-fn state(sysfs: &Sysfs, function: &Function) -> Result<DeviceState, Problem> {
+fn state(pci: &Pci, sysfs: &Sysfs, function: &Function) -> Result<DeviceState, Problem> {
     let power = sysfs.read(&function.path("power/runtime_status"))?;
     // Asking would wake it, or find its link off. A bridge's link is as wide as whatever is plugged into it.
     let is_asleep = power.is_some_and(|it| ["suspended", "suspending", "resuming"].contains(&it.as_str()));
-    if is_asleep || function.is_handed_over() || function.class >> 8 == 0x0604 {
+    if is_asleep || function.is_handed_over() {
+        return Ok(DeviceState::Asleep);
+    } else if function.class >> 8 == 0x0604 {
         return Ok(DeviceState::Unmeasured);
     }
     let width = |attribute| sysfs.number(&function.path(attribute));
-    Ok(match width("current_link_width")? {
+    // The kernel refuses this read for a device that it has given up.
+    let path = function.path("current_link_width");
+    Ok(match sysfs.read(&path)?.and_then(|text| text.parse().ok()) {
         Some(ALL_ONES) => DeviceState::Dead,
         Some(level @ 1..=32) => {
             let is_at_limit = [width("max_link_width")?, width("../max_link_width")?].contains(&Some(level));
             DeviceState::Up { level: level as u32, is_at_limit }
+        }
+        _ if pci.min_width.is_some() => {
+            return Err(Problem::unknown("Unreadable", format!("/sys/{path} shows no width")));
         }
         _ => DeviceState::Unmeasured,
     })

@@ -61,7 +61,7 @@ fn look(rdma: &Rdma, sysfs: &Sysfs) -> Result<Sample, Problem> {
                     .extend(downed.map(|downed| content::count("LinkFlapping", name, downed as f64, limit)));
             }
             // One port that cannot be read must not hide the faults of the others.
-            let state = state(sysfs, &port).unwrap_or_else(|problem| {
+            let state = state(rdma, sysfs, &port).unwrap_or_else(|problem| {
                 unknown.get_or_insert(problem);
                 DeviceState::Away
             });
@@ -106,7 +106,14 @@ fn card(rdma: &Rdma, sysfs: &Sysfs, folder: &str, name: &str) -> Result<Option<C
         }
         None => format!("port of {board}"),
     };
-    let tracking = if is_a_clouds || rdma.count.is_some() { Tracking::Listed } else { Tracking::Remembered };
+    // Anyone may make and delete those of the drivers rxe and siw.
+    let is_software =
+        function.is_none() && ["rxe", "Software iWARP stack"].contains(&&*attribute("node_desc")?);
+    let tracking = if is_a_clouds || is_software || rdma.count.is_some() {
+        Tracking::Listed
+    } else {
+        Tracking::Remembered
+    };
     Ok(Some(Card { address: function.map(|function| function.address), model, board, tracking }))
 }
 
@@ -127,7 +134,7 @@ fn model_of(function: &Function) -> Result<Option<String>, Problem> {
 }
 
 /// The files read as `4: ACTIVE`, `2: Polling` and `400 Gb/sec (4X NDR)`.
-fn state(sysfs: &Sysfs, port: &str) -> Result<DeviceState, Problem> {
+fn state(rdma: &Rdma, sysfs: &Sysfs, port: &str) -> Result<DeviceState, Problem> {
     let word = |text: String| text.split_once(": ").map(|(_, word)| word.to_owned());
     let garbled = || Problem::unknown("Unreadable", format!("/sys/{port}/state shows no state"));
     let state = sysfs.read(&format!("{port}/state"))?.and_then(word).ok_or_else(garbled)?;
@@ -138,6 +145,9 @@ fn state(sysfs: &Sysfs, port: &str) -> Result<DeviceState, Problem> {
         ));
     }
     let rate = sysfs.read_if_supported(&format!("{port}/rate"))?.and_then(|rate| rate.parse().ok());
+    if rate.is_none() && rdma.min_rate.is_some() {
+        return Err(Problem::unknown("Unreadable", format!("/sys/{port}/rate shows no rate")));
+    }
     Ok(rate.map_or(DeviceState::Unmeasured, |Rate(level)| DeviceState::Up { level, is_at_limit: false }))
 }
 

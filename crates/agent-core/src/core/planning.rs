@@ -70,6 +70,7 @@ impl Core {
         if self.schedule.node_uid != uid {
             uid.clone_into(&mut self.schedule.node_uid);
             state.has_served = false;
+            state.once_met.clear();
             state.streaks.clear();
             state.sightings.clear();
             state.hold_ages.clear();
@@ -79,7 +80,7 @@ impl Core {
 
     fn compare_with_pod(&mut self, now: Duration) {
         let Some(node) = self.node.get() else { return };
-        let shortfall = self.pod_probes.shortfall(self.probes.files(), node, &self.config.boot);
+        let shortfall = self.pod_probes.shortfall(self.probes.files(), node);
         if self.shortfall != shortfall {
             self.shortfall = shortfall;
             self.probes.publish_all_again();

@@ -1,9 +1,9 @@
 //! A node keeps its last readiness taint while another rule cannot say yet whether it wants its own.
 
-use rules::{Evidence, Finding, Intent, Judgement, NodeView};
+use rules::{AgentState, Evidence, Finding, Intent, Judgement, NodeView};
 
 /// Whether the rule may yet hold the node: it is about to, or one of its probes has never passed in this boot.
-pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {
+pub(super) fn may_hold(judgement: &Judgement, node: &NodeView, agent: &AgentState) -> bool {
     let awaits_first_verdict = |finding: &Finding| {
         let shown = node.conditions.get(&finding.requirement.condition);
         finding.evidence == Evidence::Awaited
@@ -13,6 +13,8 @@ pub(super) fn may_hold(judgement: &Judgement, node: &NodeView) -> bool {
     would_close
         && match judgement.intent {
             Intent::NeedsSlot => true,
+            // Even if its own taint is refused: once the node has been open, the test is skipped for good.
+            Intent::Hold => !judgement.tainted && agent.awaits_a_test(&judgement.assessment),
             Intent::Undecided => judgement.assessment.deciding().any(awaits_first_verdict),
             _ => false,
         }

@@ -158,6 +158,18 @@ impl<'a> Planner<'a> {
         self.agent.backoffs.get(target).is_some_and(|backoff| backoff.is_lasting)
     }
 
+    /// A taint that is there already counts too if a reboot has made a test due. Only a hold that is on record before
+    /// the new boot is shows that the node has been closed ever since.
+    fn begins_hold(&self, judgement: &Judgement) -> bool {
+        let held = self.node.annotations.ledger.held.get(&judgement.rule.uid);
+        adds_taint(judgement)
+            || (judgement.intent == Intent::Hold
+                && self.node.predates(&self.agent.boot)
+                && self.agent.awaits_a_test(&judgement.assessment)
+                && judgement.rule.spec().is_some_and(|spec| spec.taint.effect.keeps_pods_off())
+                && held.is_none_or(|held| held.closed_since.is_none()))
+    }
+
     fn judgements(&self) -> impl Iterator<Item = (&Target, &Judgement<'a>)> {
         self.groups.iter().flat_map(|(target, group)| group.judgements.iter().map(move |j| (target, j)))
     }
@@ -203,7 +215,7 @@ impl<'a> Planner<'a> {
 
     fn keep_last_taint(&mut self) {
         let may_hold = |(target, j): &(&Target, &Judgement)| {
-            last_taint::may_hold(j, self.node)
+            last_taint::may_hold(j, self.node, self.agent)
                 && !(j.intent == Intent::NeedsSlot && self.keeps_failing(target))
         };
         let Some((_, undecided)) = self.judgements().find(may_hold) else { return };
@@ -299,7 +311,7 @@ impl<'a> Planner<'a> {
         let Some(group) = self.groups.get(target) else { return };
         let waits = in_order && group.waits;
         for judgement in group.judgements.iter().filter(|judgement| judgement.intent != Intent::NeedsSlot) {
-            if !waits || adds_taint(judgement) || voids_bootstrap(judgement, self.node) {
+            if !waits || self.begins_hold(judgement) || voids_bootstrap(judgement, self.node) {
                 draft.follow_because(judgement, self.causes.get(judgement.rule.uid.as_str()));
             }
         }
@@ -386,7 +398,8 @@ impl<'a> Planner<'a> {
         self.plan.outstanding.extend(due.map(|(name, _)| target(name)));
 
         // A hold goes before the failure, so that a node never shows a failed condition and no taint.
-        let holds = self.judgements().filter(|(target, j)| adds_taint(j) && !self.keeps_failing(target));
+        let holds =
+            self.judgements().filter(|(target, j)| self.begins_hold(j) && !self.keeps_failing(target));
         let holds: Vec<&Judgement> = holds.map(|(_, judgement)| judgement).collect();
         let has_marker = self.judgements().any(|(_, judgement)| voids_bootstrap(judgement, self.node));
         if self.node.predates(&self.agent.boot) && (has_marker || !holds.is_empty()) {

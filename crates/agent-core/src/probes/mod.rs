@@ -74,7 +74,7 @@ pub struct Probes {
     waiting: BTreeMap<String, Waiting>,
     /// Something that an `after` may name has changed.
     is_order_outdated: bool,
-    met_by_others: Option<BTreeSet<String>>,
+    met_by_others: Option<BTreeMap<String, bool>>,
     /// By condition.
     tests: BTreeMap<String, Test>,
     /// As of the last review.

@@ -26,6 +26,8 @@ use crate::logs::Resume;
 /// The reason of a run that something else has ended, and of the failure that too many of those make.
 pub const CUT_SHORT: &str = "CutShort";
 const MOST_ATTEMPTS: u32 = 3;
+/// The reasons with which a command ends in neither a pass nor a failure.
+const NO_VERDICT: [&str; 4] = [CUT_SHORT, "Timeout", "UnexpectedExit", "CannotStart"];
 
 #[derive(Default)]
 pub struct Test {
@@ -88,7 +90,15 @@ impl Test {
             Answer::Sample(sample) => Some(sample.outcome),
             Answer::Units(_) => None,
         };
-        run.outcome = combine(&run.probe.check, answers.drain(..).map(outcome).collect());
+        // The members of `all` share the message, and each has its verdict at its end.
+        let share =
+            (MAX_MESSAGE_BYTES / answers.len().max(1)).saturating_sub(2 * usize::from(answers.len() > 1));
+        let shorten = |outcome: Outcome| match outcome {
+            Ok(message) => Ok(printable_end(&message, share)),
+            Err(problem) => Err(Problem { message: printable_end(&problem.message, share), ..problem }),
+        };
+        run.outcome =
+            combine(&run.probe.check, answers.drain(..).map(|it| outcome(it).map(shorten)).collect());
         true
     }
 
@@ -168,10 +178,12 @@ impl Test {
 
     /// A failure stands even if its record is lost, or it is from before the probe had `once`.
     fn record_of_condition(&self, situation: &Situation) -> TestRecord {
-        let fails =
-            |shown: &&Condition| self.probe.as_ref().is_some_and(|it| shown.status == status_of(it, false));
+        let fails = |shown: &&Condition| match shown.status {
+            Status::Unknown => NO_VERDICT.contains(&shown.reason.as_str()),
+            status => self.probe.as_ref().is_some_and(|probe| status == status_of(probe, false)),
+        };
         let failure = |shown: &Condition| TestVerdict {
-            result: TestResult::Failed,
+            result: if shown.status == Status::Unknown { TestResult::Unknown } else { TestResult::Failed },
             reason: printable(&shown.reason, WHY_BYTES),
             message: printable(&shown.message, MAX_MESSAGE_BYTES),
             run: 0,

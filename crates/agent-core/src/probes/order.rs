@@ -1,10 +1,6 @@
 //! `after`: a probe starts only when other conditions are met. Once started it runs for the rest of the boot.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use probe_config::Probe;
 use rules::{
@@ -23,20 +19,27 @@ pub struct Waiting {
 /// How the conditions stand that an `after` may name.
 pub struct Prerequisites {
     own: BTreeMap<String, Satisfaction>,
-    /// The others that are met. `None` until the Node and the rules have been read.
-    others: Option<BTreeSet<String>>,
+    /// The others that are met, and whether each was reported in this boot. `None` until the Node and the rules have
+    /// been read.
+    others: Option<BTreeMap<String, bool>>,
 }
 
 impl Prerequisites {
-    fn satisfaction(&self, name: &str) -> Satisfaction {
-        let other = || self.others.as_ref().map_or(Satisfaction::Undecided, |met| met.contains(name).into());
+    /// A test has one try, so it does not start on what was true before a reboot.
+    fn satisfaction(&self, name: &str, probe: &Probe) -> Satisfaction {
+        let is_met = |met: &BTreeMap<_, bool>| met.get(name).is_some_and(|is_fresh| *is_fresh || !probe.once);
+        let other = || self.others.as_ref().map_or(Satisfaction::Undecided, |met| is_met(met).into());
         self.own.get(name).copied().unwrap_or_else(other)
     }
 
     /// What to show for `probe` while it waits. `None` if it need not.
     pub fn unmet(&self, probe: &Probe) -> Option<Verdict> {
-        let unmet = probe.after.iter().filter(|name| self.satisfaction(name) != Satisfaction::Met);
-        let unmet = Vec::from_iter(unmet.map(String::as_str));
+        let unmet = probe.after.iter().filter(|name| self.satisfaction(name, probe) != Satisfaction::Met);
+        let is_stale = |name| self.others.as_ref().is_some_and(|met| met.get(name) == Some(&false));
+        let unmet = Vec::from_iter(unmet.map(|name| match is_stale(name) && !self.own.contains_key(name) {
+            true => format!("a report of {name} from this boot"),
+            false => name.clone(),
+        }));
         (!unmet.is_empty()).then(|| waiting_for(&unmet.join(", ")))
     }
 }
@@ -71,7 +74,8 @@ impl Probes {
                 || (is_from_last_boot(name, shown, node, Some(agent)) && is_rechecked(name));
             shown.status == Status::True && !is_void
         });
-        let met = Some(met.map(|(name, _)| name.clone()).collect());
+        let met = met.map(|(name, shown)| (name.clone(), !is_from_last_boot(name, shown, node, Some(agent))));
+        let met = Some(met.collect());
         self.is_order_outdated |= self.met_by_others != met;
         self.met_by_others = met;
     }
@@ -85,8 +89,10 @@ impl Probes {
                     self.start(name, probe, None, now);
                     continue;
                 };
-                let is_sure =
-                    probe.after.iter().any(|it| prerequisites.satisfaction(it) == Satisfaction::Unmet);
+                let is_sure = probe
+                    .after
+                    .iter()
+                    .any(|it| prerequisites.satisfaction(it, &probe) == Satisfaction::Unmet);
                 let verdict = (is_sure || last.is_some()).then_some(verdict);
                 if let Some(verdict) = verdict.clone().filter(|it| Some(it) != last.as_ref()) {
                     (self.is_set_changed, self.is_order_outdated) = (true, true);

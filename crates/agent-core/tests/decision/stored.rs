@@ -62,7 +62,7 @@ fn each_write_is_one_guarded_patch_that_is_known_when_it_has_landed() {
     agent.verdicts.insert("C".into(), Some(verdict(Status::False)));
     let now = at(5).wall;
     let held =
-        json!({"rule-name": "r", "key": KEY, "effect": "NoExecute", "since": now, "why": "C is False", "service": "Serving"})
+        json!({"rule-name": "r", "key": KEY, "effect": "NoExecute", "since": now, "why": "C is False", "service": "Serving", "closedSince": now})
             .to_string();
     let record = json!({"format": 3, "mode": "host", "bootID": "b", "bootTime": at(0).wall, "conditions": ["C"], "heartbeatSeconds": 300, "written": {"C": 2754054061u32}});
     let entry = |name, status| json!({"type": name, "status": status, "reason": "Probed", "message": "", "lastHeartbeatTime": now, "lastTransitionTime": now});

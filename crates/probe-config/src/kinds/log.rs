@@ -89,7 +89,9 @@ impl Validate for Log {
             ));
         }
         let has_group = |name| self.patterns.iter().any(|pattern| pattern.matches.has_group(name));
-        if self.cleared_by.as_ref().is_some_and(|it| it.has_group(COMPONENT_GROUP)) && !has_group(COMPONENT_GROUP) {
+        if self.cleared_by.as_ref().is_some_and(|it| it.has_group(COMPONENT_GROUP))
+            && !has_group(COMPONENT_GROUP)
+        {
             return Err(format!(
                 "`clearedBy` has a group (?P<{COMPONENT_GROUP}>...), so it ends nothing unless a pattern has one too"
             ));

@@ -10,6 +10,7 @@ use super::http::{Headers, Http, Url};
 use crate::expected::{Number, Rises};
 use crate::secret::Secret;
 use crate::tls::with_tls_fields;
+use crate::values::Count;
 use crate::values::scalar;
 
 with_tls_fields! {
@@ -24,6 +25,8 @@ with_tls_fields! {
         /// Only the series that have these labels.
         #[serde(default)]
         pub labels: BTreeMap<String, String>,
+        /// With fewer series that have a value, it cannot tell; 1 if omitted.
+        pub min_series: Option<Count>,
         /// No series may be above this.
         pub at_most: Option<Number>,
         /// No series may be below this.

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    assess::{Satisfaction, assess},
+    assess::{Satisfaction, assess, is_from_last_boot},
     escalation::HoldAge,
     target::Target,
 };
@@ -125,6 +125,8 @@ pub struct AgentState {
     // The rest is kept by `observe`.
     /// Some revision of this Node has shown that it has served.
     pub has_served: bool,
+    /// The UIDs of the rules that it has seen met by reports of this boot. Until then, a failure is part of starting.
+    pub once_met: BTreeSet<String>,
     /// As [`crate::annotations::AgentRecord::empty_since`], while that holds.
     pub empty_since: Option<Timestamp>,
     /// The `closed_since` of the holds that were on record when the node was last seen open. They hold no more.
@@ -155,7 +157,9 @@ impl AgentState {
     /// measure. Call it for each revision of the Node as it comes, so that a heartbeat's age is known without its
     /// writer's clock.
     pub fn observe(&mut self, node: &NodeView, rules: &[Rule], now: Moment) {
-        self.has_served |= node.has_served();
+        // A bootstrap that was completed before any agent came is NRC's, and pods may have run ever since.
+        let is_from_nrc = node.annotations.agent.is_none() && !node.annotations.ledger.completed.is_empty();
+        self.has_served |= node.has_served() || is_from_nrc;
         self.note_emptiness(node);
         self.note_heartbeats(node, now);
         self.note_holds(node, now);
@@ -178,6 +182,18 @@ impl AgentState {
         // `holdAfter` starts when the override on a rule ends.
         let enforced = rules.iter().filter(|rule| rule.overridden(now.wall).is_none());
         self.streaks = enforced.filter_map(streak).collect();
+        let is_stale = |(name, shown): (&String, &Condition), rule: &Rule| {
+            rule.spec().is_some_and(|spec| spec.names(name))
+                && !self.verdicts.contains_key(name)
+                && is_from_last_boot(name, shown, node, Some(self))
+        };
+        let is_met = |rule: &&Rule| {
+            self.streaks.get(&rule.uid).is_some_and(|(satisfaction, _)| *satisfaction == Satisfaction::Met)
+                && !node.conditions.iter().any(|condition| is_stale(condition, rule))
+        };
+        let quarantining = rules.iter().filter(|rule| rule.quarantine().is_some());
+        let met = quarantining.filter(|rule| self.once_met.contains(&rule.uid) || is_met(rule));
+        self.once_met = met.map(|rule| rule.uid.clone()).collect();
     }
 
     fn note_heartbeats(&mut self, node: &NodeView, now: Moment) {

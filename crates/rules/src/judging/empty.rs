@@ -30,7 +30,7 @@ impl AgentState {
     }
 
     /// Whether one of the conditions that decide is unmet because its test has yet to run.
-    pub(crate) fn awaits_a_test(&self, assessment: &Assessment) -> bool {
+    pub fn awaits_a_test(&self, assessment: &Assessment) -> bool {
         assessment.deciding().any(|finding| self.due_tests.contains(&finding.requirement.condition))
     }
 

@@ -99,6 +99,11 @@ pub fn judge<'a>(
     let overridden_everywhere = rule.overridden(now.wall).map(|order| order.until);
     let overridden_until = overridden_here.into_iter().chain(overridden_everywhere).min();
 
+    // Its agent may have been dead ever since, while an override opened it to pods.
+    let was_opened = agent
+        .zip(node.annotations.overrides.as_ref())
+        .is_some_and(|(agent, all)| all.covering(&rule.name, agent.boot.time).is_some());
+
     let enforcer = agent.filter(|_| overridden_until.is_none() && rule.freeze().is_none());
     let quarantine = spec.map_or(Sanction::Off, |_| Sanction::quarantine(rule, node, enforcer, now));
 
@@ -119,7 +124,7 @@ pub fn judge<'a>(
                 (Satisfaction::Undecided, _) => (Intent::Undecided, None),
                 (Satisfaction::Unmet, true) => (Intent::Hold, None),
                 // A node that has just booted serves nothing yet, so no timer or budget protects it.
-                (Satisfaction::Unmet, false) if rebooted => (Intent::Hold, None),
+                (Satisfaction::Unmet, false) if rebooted && !was_opened => (Intent::Hold, None),
                 (Satisfaction::Unmet, false) if node.is_out_of_service(&spec.taint) => (Intent::Hold, None),
                 // Nor does one that is due a test, and it must not open before that has run.
                 (Satisfaction::Unmet, false) if agent.is_some_and(|it| it.awaits_a_test(&assessment)) => {

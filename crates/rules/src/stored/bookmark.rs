@@ -132,7 +132,7 @@ pub struct Counted {
 #[serde(default)]
 pub struct Risen {
     /// Which of the probe's checks saw it.
-    pub check: usize,
+    pub check: u32,
     pub reason: String,
     pub counter: String,
     pub complaint: String,

@@ -1,5 +1,7 @@
 //! What a Node remembers of the past, for people. It changes only in writes that happen anyway, and no decision reads it.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -112,12 +114,14 @@ impl Episode {
         self.repeats.saturating_add(1)
     }
 
-    /// Whether their reasons differ in words, and at all. `None` if they are not about the same thing: a reason begins
-    /// with its condition.
-    fn difference(&self, other: &Self) -> Option<(bool, bool)> {
+    /// In how many words their reasons differ, and how late they begin to. `None` if they are not about the same thing:
+    /// a reason begins with its condition.
+    fn difference(&self, other: &Self) -> Option<(usize, Reverse<usize>)> {
         let [one, two] = [self, other].map(|it| (it.kind, &it.rule, &it.ended_by, it.why.split(' ').next()));
-        let [words, others] = [self, other].map(|it| it.why.chars().filter(|c| !c.is_ascii_digit()));
-        (one == two).then(|| (words.ne(others), self.why != other.why))
+        let [words, others] = [self, other].map(|it| Vec::from_iter(it.why.split(' ')));
+        let are_same = || words.iter().zip(&others).map(|(word, other)| word == other);
+        let differing = words.len().max(others.len()) - are_same().filter(|is_same| *is_same).count();
+        (one == two).then(|| (differing, Reverse(are_same().take_while(|is_same| *is_same).count())))
     }
 }
 
@@ -143,6 +147,13 @@ mod tests {
         assert_eq!([&all[0], &all[1]].map(|it| (it.why.clone(), it.times())), others.map(|why| (why, 1)));
         assert_eq!(all[2..].iter().map(Episode::times).sum::<u32>(), 500);
         assert_eq!((all[2].since.as_second(), all[KEPT - 1].times()), (2, 1));
+    }
+
+    #[test]
+    fn a_fault_that_differs_from_the_flaps_only_in_a_number_stays() {
+        let flaps = (0..20).map(|pid| format!("A is False (Xid 13, pid={pid})"));
+        let all = after(["A is False (Xid 79, pid=99)".into()].into_iter().chain(flaps));
+        assert_eq!((&*all[0].why, all[0].times()), ("A is False (Xid 79, pid=99)", 1));
     }
 
     #[test]

@@ -18,6 +18,7 @@ impl Draft<'_> {
             && !judgement.tainted
             && !judgement.is_quarantined()
             && self.service(taint) == Service::Serving
+            && self.agent.once_met.contains(&rule.uid)
             && !self.node.is_cordoned()
             && !self.agent.awaits_a_test(&judgement.assessment);
         let Some(quarantine) = rule.quarantine().filter(|_| is_a_fault) else { return false };
@@ -39,8 +40,6 @@ impl Draft<'_> {
         if judgement.quarantine == Sanction::Due {
             // To the nanosecond, since an acknowledgement names it by this time.
             recent.quarantined = Some(self.moment.wall);
-        } else if judgement.intent == Intent::Unmatched {
-            recent.quarantined = None;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A person asks for a test to be run again. The same write holds the node, so no pod arrives in between.
+//! A person asks for a test to be run again. The same write holds the node.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -149,7 +149,18 @@ impl Lint {
             let finding = document.error(&field, message);
             Some(if holds_for_ever { finding } else { finding.into_warning() })
         };
-        spec.conditions.iter().enumerate().filter_map(check).collect()
+        let mut findings = Vec::from_iter(spec.conditions.iter().enumerate().filter_map(check));
+        for (index, Requirement { condition, .. }) in spec.conditions.iter().enumerate() {
+            let awaited = probes_of(condition).into_iter().flat_map(|probe| &probe.after);
+            for name in awaited.filter(|name| !has_other_writer(name) && probes_of(name).is_empty()) {
+                let message = format!(
+                    "{condition} waits for {name}, which no probe in these files writes; give its file too, or name it with --external"
+                );
+                findings
+                    .push(document.error(&format!("spec.conditions[{index}].type"), message).into_warning());
+            }
+        }
+        findings
     }
 }
 

@@ -1,7 +1,7 @@
 //! Rules under which a test or a quarantine would not do what its author expects.
 
 use probe_config::Probe;
-use rules::{EnforcementMode, Spec};
+use rules::{ConditionPolicy, EnforcementMode, Spec};
 
 /// Each warning, with its field.
 pub fn warnings(spec: &Spec, probes: &[Probe]) -> Vec<(&'static str, String)> {
@@ -14,6 +14,13 @@ pub fn warnings(spec: &Spec, probes: &[Probe]) -> Vec<(&'static str, String)> {
             warnings.push((
                 "spec.enforcementMode",
                 format!("{test} has `once`, and this rule has no recheckOnReboot, {why}; add it"),
+            ));
+        }
+        if spec.condition_policy == Some(ConditionPolicy::AnyOf) && spec.conditions.len() > 1 {
+            let why = "which counts as met, so this rule holds no node that has served";
+            warnings.push((
+                "spec.conditionPolicy",
+                format!("{test} has `once` and is skipped on a serving node, {why}"),
             ));
         }
         if !spec.taint.effect.keeps_pods_off() {

@@ -50,8 +50,10 @@ pub enum Tracking {
 pub enum DeviceState {
     /// `is_at_limit` if its slot allows no more.
     Up { level: u32, is_at_limit: bool },
-    /// It is there, but its level cannot be told, as while it sleeps.
+    /// It is there, but has no level to judge.
     Unmeasured,
+    /// It is there, but cannot be measured just now. If it fell short before, it still does.
+    Asleep,
     /// In these words. That is no fault in a port that was never cabled.
     Down(String),
     /// It is listed but does not answer, which is never by design.
@@ -97,6 +99,7 @@ pub fn accept(hardware: &mut Hardware, position: u64) -> bool {
     for model in hardware.models.iter_mut().filter(|model| is_seen && has_fault(model)) {
         model.had.clear();
         model.names.clear();
+        model.measured.clear();
         model.accepted.clone_from(&model.odd);
     }
     is_seen
@@ -112,7 +115,7 @@ fn is_accepted(Model { odd, accepted, .. }: &Model) -> bool {
 }
 
 /// Brings the models of one check up to date, and returns their faults.
-pub fn compare(hardware: &mut Hardware, check: usize, devices: &[Device], position: u64) -> Vec<Fault> {
+pub fn compare(hardware: &mut Hardware, check: u32, devices: &[Device], position: u64) -> Vec<Fault> {
     let faulty = |hardware: &Hardware| {
         let models = hardware.models.iter().filter(|model| has_fault(model));
         BTreeSet::from_iter(models.map(|it| (it.check, it.name.clone(), it.levels.clone(), it.odd.clone())))
@@ -128,6 +131,8 @@ pub fn compare(hardware: &mut Hardware, check: usize, devices: &[Device], positi
     }
     let mut faults = Vec::new();
     for (mut model, devices) in models.into_values() {
+        let devices = Vec::from_iter(devices.into_iter().map(|device| as_last_measured(&model, device)));
+        let devices = Vec::from_iter(&devices);
         let present = devices.iter().find(|device| device.state != DeviceState::Away);
         if let Some(device) = present {
             (model.measure, model.remembered) = (device.measure, device.tracking == Tracking::Remembered);
@@ -136,6 +141,7 @@ pub fn compare(hardware: &mut Hardware, check: usize, devices: &[Device], positi
         let mut odd = compare_with_like(&mut model, &devices);
         odd.retain(|odd| lost.iter().all(|lost| lost.subject != odd.subject));
         faults.extend(lost.into_iter().chain(odd));
+        model.measured = if has_fault(&model) { measurements(&devices) } else { BTreeMap::new() };
         if present.is_some_and(|device| device.tracking == Tracking::Compared) {
             model.levels.clear();
         }
@@ -149,6 +155,28 @@ pub fn compare(hardware: &mut Hardware, check: usize, devices: &[Device], positi
         hardware.position = position;
     }
     faults
+}
+
+/// Without the devices in narrow slots, which would later look as if they fell short.
+fn measurements(devices: &[&Device]) -> BTreeMap<String, u32> {
+    let best = devices.iter().filter_map(|device| device.level()).max();
+    let measurement = |device: &&Device| match device.state {
+        DeviceState::Up { level, is_at_limit } if !is_at_limit || Some(level) == best => {
+            Some((device.name.clone(), level))
+        }
+        _ => None,
+    };
+    devices.iter().filter_map(measurement).take(MAX_NAMES).collect()
+}
+
+/// A hold is what lets a GPU sleep, so sleep must not pass for a repair.
+fn as_last_measured(model: &Model, device: &Device) -> Device {
+    let state = match (&device.state, model.measured.get(&device.name)) {
+        (DeviceState::Asleep, Some(&level)) => DeviceState::Up { level, is_at_limit: false },
+        (DeviceState::Asleep, None) => DeviceState::Unmeasured,
+        (state, _) => state.clone(),
+    };
+    Device { state, ..device.clone() }
 }
 
 fn compare_with_past(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
@@ -254,5 +282,15 @@ fn compare_with_like(model: &mut Model, devices: &[&Device]) -> Vec<Fault> {
     let mut odd = Vec::from_iter(devices.iter().filter_map(odd));
     odd.sort_by_key(|(level, _)| Reverse(*level));
     model.odd = odd.iter().map(|(level, _)| *level).collect();
-    if is_accepted(model) { Vec::new() } else { odd.into_iter().map(|(_, fault)| fault).collect() }
+    if !is_accepted(model) {
+        return odd.into_iter().map(|(_, fault)| fault).collect();
+    }
+    // After a repair, the acknowledgement must not cover the next fault. A device that is not seen may be the odd one.
+    let is_seen = |it: &&Device| {
+        it.tracking != Tracking::Listed && (it.level().is_some() || it.state == DeviceState::Dead)
+    };
+    if model.had.is_empty() && devices.iter().all(is_seen) {
+        model.accepted.clone_from(&model.odd);
+    }
+    Vec::new()
 }

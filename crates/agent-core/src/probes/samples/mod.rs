@@ -48,8 +48,9 @@ pub struct SampleRecord {
     hardware: Option<Hardware>,
 }
 
-#[derive(Default)]
 struct Tracked {
+    /// A digest of what it looks at, under which its past is stored. So editing another check changes nothing for it.
+    id: u32,
     counters: Counters,
     /// Of its devices, at the last look.
     faults: Vec<Fault>,
@@ -57,9 +58,7 @@ struct Tracked {
 
 /// `None` if none of the probe's checks has a past.
 pub fn source(probe: &Probe) -> Option<u32> {
-    let tracked = Vec::from_iter(probe.check.parts().into_iter().map(Check::tracked));
-    let is_any = tracked.iter().any(Option::is_some);
-    is_any.then(|| digest(Vec::from_iter(tracked.into_iter().map(Option::unwrap_or_default)).join("\n")))
+    probe.check.parts().iter().any(|part| part.tracked().is_some()).then(|| digest("samples"))
 }
 
 /// What is left of a bookmark in the next boot. `acknowledged` is of the same boot as the bookmark.
@@ -67,7 +66,10 @@ pub fn after_reboot(bookmark: &Bookmark, acknowledged: Option<&Acknowledgement>)
     let mut hardware = bookmark.hardware.clone()?;
     acknowledged.into_iter().for_each(|it| _ = inventory::accept(&mut hardware, it.position));
     hardware.position = 0;
-    hardware.models.iter_mut().for_each(|model| model.names.clear());
+    for model in &mut hardware.models {
+        model.names.clear();
+        model.measured.clear();
+    }
     Some(Bookmark { source: bookmark.source, hardware: Some(hardware), ..Bookmark::default() })
 }
 
@@ -77,16 +79,24 @@ fn position(time: Duration) -> u64 {
 
 impl SampleRecord {
     pub fn new(probe: &Probe, source: u32, bookmark: Bookmark) -> Self {
-        let tracked = |check| {
-            let risen = bookmark.risen.iter().filter(|risen| risen.check == check).cloned();
-            Tracked { counters: Counters::new(check, risen), faults: Vec::new() }
+        let subjects = Vec::from_iter(probe.check.parts().into_iter().map(Check::tracked));
+        let tracked = |(index, subject): (usize, &Option<String>)| {
+            let twins = subjects[..index].iter().filter(|other| *other == subject).count();
+            let id = digest(format!("{} {twins}", subject.as_deref().unwrap_or_default()));
+            let risen = bookmark.risen.iter().filter(|risen| risen.check == id).cloned();
+            Tracked { id, counters: Counters::new(id, risen), faults: Vec::new() }
         };
+        let checks = Vec::from_iter(subjects.iter().enumerate().map(tracked));
+        let mut hardware = bookmark.hardware;
+        if let Some(hardware) = &mut hardware {
+            hardware.models.retain(|model| checks.iter().any(|check| check.id == model.check));
+        }
         let mut record = Self {
             source,
             interval: probe.interval.max(probe.retry_interval) + probe.timeout,
             instance_type: None,
-            checks: (0..probe.check.parts().len()).map(tracked).collect(),
-            hardware: bookmark.hardware,
+            checks,
+            hardware,
         };
         bookmark.ended_through.into_iter().for_each(|position| record.acknowledge(position));
         record
@@ -110,7 +120,7 @@ impl SampleRecord {
         if let Some(devices) = sample.devices {
             let hardware = self.hardware.get_or_insert_default();
             inventory::identify(hardware, self.instance_type.clone(), devices.product);
-            tracked.faults = inventory::compare(hardware, check, &devices.list, position(now));
+            tracked.faults = inventory::compare(hardware, tracked.id, &devices.list, position(now));
         }
         sample.outcome
     }

@@ -27,7 +27,7 @@ pub struct Count {
 
 #[derive(Default)]
 pub struct Counters {
-    check: usize,
+    check: u32,
     by_id: BTreeMap<String, Counter>,
     /// By name. They stand even if the counter goes, or the agent restarts.
     risen: BTreeMap<String, Risen>,
@@ -49,7 +49,7 @@ struct Step {
 }
 
 impl Counters {
-    pub fn new(check: usize, risen: impl Iterator<Item = Risen>) -> Self {
+    pub fn new(check: u32, risen: impl Iterator<Item = Risen>) -> Self {
         Self { check, by_id: BTreeMap::new(), risen: risen.map(|it| (it.counter.clone(), it)).collect() }
     }
 

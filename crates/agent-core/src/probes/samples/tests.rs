@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use probe_config::{ProbeSet, expected::Rises};
+use probe_config::{Check, ProbeSet, expected::Rises};
 use rules::{
     AgentState, Boot, NodeView, Status, Verdict,
     annotations::{AgentRecord, Annotations},
@@ -23,20 +23,23 @@ struct Stage {
     node: NodeView,
     boot: Boot,
     now: Duration,
+    check: &'static str,
 }
 
 impl Stage {
     fn new() -> Self {
         let (probes, state, node, boot) = Default::default();
-        let mut stage = Self { probes, state, node, boot, now: STEP };
+        let mut stage = Self { probes, state, node, boot, now: STEP, check: "rdma: {}" };
         stage.node.labels.insert(INSTANCE_TYPE.into(), "first".into());
         stage.restart();
         stage
     }
 
     fn restart(&mut self) {
-        let text =
-            "probes: [{condition: C, rdma: {}, retryInterval: 10s, failureThreshold: 1, interval: 10s}]";
+        let check = self.check;
+        let text = format!(
+            "probes: [{{condition: C, {check}, retryInterval: 10s, failureThreshold: 1, interval: 10s}}]"
+        );
         let files = ProbeSet::default().with_file("test".as_ref(), text.as_bytes()).unwrap().into_probes();
         (self.probes, self.state) = (Probes::new(self.boot.clone()), AgentState::default());
         self.probes.handle(Observation::Files(files.into_iter().map(Arc::new).collect()), self.now);
@@ -70,7 +73,13 @@ impl Stage {
             }
             while let Some(command) = self.probes.next_command(self.now) {
                 if let Command::Run(id) = command {
-                    self.probes.handle(Observation::Ran(id, vec![Answer::Sample(sample())]), self.now);
+                    let answer = |part: &Check| match part {
+                        Check::Rdma(_) => Answer::Sample(sample()),
+                        _ => Answer::Sample(Ok(String::new()).into()),
+                    };
+                    let answers =
+                        self.probes.running[&id].probe.check.parts().into_iter().map(answer).collect();
+                    self.probes.handle(Observation::Ran(id, answers), self.now);
                 }
             }
         }
@@ -214,6 +223,87 @@ fn an_acknowledgement_does_not_cover_a_loss_that_came_after_the_person_looked() 
     assert_eq!(stage.look(|| sample(&ports, "")).status, Status::False);
     stage.acknowledge(stage.acknowledgement().unwrap());
     assert_eq!(stage.look(|| sample(&ports, "")).status, Status::True);
+}
+
+/// Equal cards, of which a level of 0 does not answer and one of 1 sleeps.
+fn cards(levels: [u32; 4], tracking: Tracking) -> Sample {
+    let device = |(index, level): (usize, u32)| Device {
+        name: format!("card {index}"),
+        model: "model".into(),
+        variant: String::new(),
+        measure: Measure::Lanes,
+        tracking,
+        state: match level {
+            0 => DeviceState::Dead,
+            1 => DeviceState::Asleep,
+            level => DeviceState::Up { level, is_at_limit: false },
+        },
+    };
+    let list = levels.into_iter().enumerate().map(device).collect();
+    Sample { devices: Some(Devices { product: None, list }), ..Ok(String::new()).into() }
+}
+
+#[test]
+fn sleep_is_no_repair() {
+    for first in [[16; 4], [16, 16, 16, 4]] {
+        let mut stage = Stage::new();
+        stage.look(|| cards(first, Tracking::Remembered));
+        for (levels, status) in [
+            ([16, 16, 16, 4], Status::False),
+            ([16, 16, 16, 1], Status::False),
+            ([1; 4], Status::False),
+            ([1, 16, 16, 16], Status::True),
+            ([1; 4], Status::True),
+        ] {
+            stage.restart();
+            assert_eq!(
+                stage.look(|| cards(levels, Tracking::Remembered)).status,
+                status,
+                "{first:?} {levels:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_acknowledgement_of_an_odd_device_ends_with_its_repair() {
+    let mut stage = Stage::new();
+    stage.look(|| cards([16, 16, 16, 4], Tracking::Compared));
+    stage.acknowledge(stage.acknowledgement().unwrap());
+    for (levels, status) in [
+        ([16, 16, 16, 1], Status::True),
+        ([16, 16, 16, 4], Status::True),
+        ([16; 4], Status::True),
+        ([4, 16, 16, 16], Status::False),
+    ] {
+        assert_eq!(stage.look(|| cards(levels, Tracking::Compared)).status, status, "{levels:?}");
+    }
+}
+
+#[test]
+fn editing_another_member_of_all_ends_no_failure() {
+    let limit: Rises = serde_json::from_str(r#"{"by": "1", "within": "1h"}"#).unwrap();
+    let counter = |value| {
+        let count = Count { id: "a".into(), name: "a".into(), value, limit, reason: "Rising" };
+        Sample { counts: vec![count], ..Ok(String::new()).into() }
+    };
+    let ports = |level| sample(&[Port { level: level as u32, ..Port::default() }], "");
+    let cases: [(&dyn Fn(f64) -> Sample, f64); 2] = [(&counter, 401.0), (&ports, 0.0)];
+    for (sample, worse) in cases {
+        let mut stage = Stage::new();
+        stage.look(|| sample(400.0));
+        for check in [
+            "rdma: {}",
+            "all: [{ethernet: {flaps: {by: 3, within: 1m}}}, {rdma: {}}]",
+            "all: [{rdma: {}}, {ethernet: {flaps: {by: 4, within: 1m}}}]",
+        ] {
+            stage.check = check;
+            if check.starts_with("all") {
+                stage.restart();
+            }
+            assert_eq!(stage.look(|| sample(worse)).status, Status::False, "{check}");
+        }
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::TEST;
 use crate::{
     network::Watch,
-    scenario::{Adversary, ESCALATE_AFTER, PROBED, TAINTS, TIMER, has_taint, millis, one_in},
+    scenario::{Adversary, ESCALATE_AFTER, PROBED, TAINTS, TIMER, millis, one_in},
     world::{World, wall},
 };
 
@@ -78,7 +78,7 @@ impl World {
             42 if self.adversary == Adversary::SecondAgent => {
                 ("a node is cordoned and rebooted", self.maintain(0))
             }
-            _ => ("a person removes a taint", self.remove_taint(host)),
+            _ => ("a person adds or removes a taint", self.toggle_a_taint(host)),
         };
         self.trace(|_| format!("== {} (agent {agent}, {a_while:?})", what.0));
     }
@@ -95,11 +95,9 @@ impl World {
         }
     }
 
-    fn remove_taint(&mut self, host: usize) {
+    fn toggle_a_taint(&mut self, host: usize) {
         let kind = TAINTS[self.rng.usize(..2)];
-        if self.node(host).is_some_and(|node| has_taint(node, kind)) {
-            self.toggle_taint(host, kind);
-        }
+        self.toggle_taint(host, kind);
     }
 
     fn signature(&self) -> Signature {

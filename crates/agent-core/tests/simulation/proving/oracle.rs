@@ -92,7 +92,8 @@ fn check_test(world: &mut World, host: usize, before: &NodeView, after: &NodeVie
     let is_required = sight.cases(TAINTS[0]).any(|case| case.names(TEST) && case.is_live());
     let has_failed = truth.verdict.is_some_and(|(passed, ..)| !passed);
     let is_due = !stored.was_ever_open || truth.has_rebooted_cordoned;
-    let [was, is] = [before, after].map(|node| node.annotations.ledger.held.contains_key("uid-r0"));
+    let [was, is] = [before, after]
+        .map(|node| node.annotations.ledger.held.contains_key("uid-r0") && has_taint(node, TAINTS[0]));
     let is_released = (was && !is) || (is_open(after) && !is_open(before));
     if is_required && is_released {
         assert!(truth.asked_at.is_none(), "it is released before the test that was asked for");
@@ -170,8 +171,7 @@ fn check_quarantine(world: &mut World, host: usize, before: &NodeView, after: &N
         assert!(truth.faults >= 2, "it is quarantined for start-ups, reboots or cordons");
         world.coverage.insert("a quarantine");
     }
-    let is_selected = before.labels["pool"] == "x";
-    assert!(!truth.is_quarantined || is_out.is_some() || !is_selected, "a quarantine has ended by itself");
+    assert!(!truth.is_quarantined || is_out.is_some(), "a quarantine has ended by itself");
     let counts = begins && stored.was_ever_open && !before.unschedulable && !sight.has_just_rebooted();
     let truth = &mut world.store.nodes[host].proving;
     truth.faults += u32::from(counts);

@@ -23,8 +23,8 @@ pub struct Hardware {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Model {
-    /// Which of the probe's checks saw them.
-    pub check: usize,
+    /// The digest of the check that saw them.
+    pub check: u32,
     pub name: String,
     pub measure: Measure,
     /// One for each device that works, the highest first.
@@ -47,6 +47,9 @@ pub struct Model {
     /// The level of each device when all was last well in this boot. It decides nothing, and only names the culprit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<String, u32>,
+    /// While it has a fault: the level of each device when that was last measured in this boot.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub measured: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
