@@ -211,6 +211,27 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              quarantine:
+                description: >-
+                  Keeps a node that is held again and again out of service, until a person
+                  acknowledges that. It needs maxHeld, and takes at most half of that, or one node.
+                properties:
+                  holds:
+                    description: >-
+                      The hold that does not end by itself, such as 3 for the third. Start-ups,
+                      reboots and holds that begin under a cordon do not count.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  within:
+                    description: The time within which those holds must have begun, such as 24h.
+                    maxLength: 32
+                    type: string
+                required:
+                - holds
+                - within
+                type: object
               recheckOnReboot:
                 description: >-
                   After a reboot, void the node's bootstrap and count conditions last written
@@ -306,6 +327,14 @@ spec:
                 the rule waits for the condition that it would set, so it could never release
                 the node; escalate with another condition
               rule: "!has(self.escalate) || self.conditions.all(c, c.type != self.escalate.?condition.orValue('readiness.k8s.io/Stuck'))"
+            - fieldPath: .quarantine
+              message: >-
+                quarantine needs a maxHeld other than 100%, or a dependency that flaps
+                everywhere would quarantine every node
+              rule: "!has(self.quarantine) || has(self.maxHeld) && (type(self.maxHeld) == int || self.maxHeld != '100%')"
+            - fieldPath: .quarantine.within
+              message: use a duration of at least 1s, such as 30m
+              rule: "!has(self.quarantine) || duration(self.quarantine.within) >= duration('1s')"
             - fieldPath: .taint.value
               message: "use at most 63 letters, digits, '-', '_' or '.', beginning and ending with a letter or digit, or omit the value: no Node would accept this taint"
               optionalOldSelf: true
@@ -581,6 +610,12 @@ spec:
                     description: "Nodes that the selector matches: held, deferred and released together."
                     format: int32
                     type: integer
+                  quarantined:
+                    description: >-
+                      Nodes that stay held until a person acknowledges their quarantine. Present if
+                      the rule has one.
+                    format: int32
+                    type: integer
                   released:
                     description: Nodes that this rule does not keep pods from.
                     format: int32
@@ -627,7 +662,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   hard: {pods: 1M}
   scopeSelector:
@@ -644,7 +679,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: node-readiness/templates/shim-rbac.yaml
 apiVersion: v1
@@ -655,7 +690,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: node-readiness/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -665,7 +700,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot say "its own Node"; the fence does.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -682,7 +717,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   # It patches a rule only to remove the finalizer that node-readiness-controller leaves behind.
@@ -697,7 +732,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: node-readiness-agent}
 subjects:
   - kind: ServiceAccount
@@ -715,7 +750,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: node-readiness-shim}
 subjects:
   - {kind: ServiceAccount, name: node-readiness-shim, namespace: "node-readiness"}
@@ -729,7 +764,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [list, watch, create, delete]}
 ---
@@ -742,7 +777,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -755,7 +790,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot limit a create by name; the fence does.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
@@ -772,7 +807,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-readiness-agent-slots}
 subjects:
   - kind: ServiceAccount
@@ -791,7 +826,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-readiness-agent-events}
 subjects:
   - kind: ServiceAccount
@@ -811,7 +846,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-readiness-shim}
 subjects:
   - {kind: ServiceAccount, name: node-readiness-shim, namespace: "node-readiness"}
@@ -826,7 +861,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: agent
 spec:
   selector:
@@ -885,7 +920,7 @@ spec:
             - {name: NODE_READINESS_LISTEN, value: "0.0.0.0:9862"}
             - name: NODE_READINESS_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-          image: "node-readiness:0.2.0"
+          image: "node-readiness:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -939,7 +974,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: shim
 spec:
   replicas: 1
@@ -990,7 +1025,7 @@ spec:
             - {name: NODE_READINESS_LISTEN, value: "0.0.0.0:9863"}
             - name: NODE_READINESS_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-          image: "node-readiness:0.2.0"
+          image: "node-readiness:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -1025,7 +1060,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: node-readiness-agents}
   # Ahead of Kubernetes' schema for the ServiceAccounts of kube-system, in case the chart is installed there.
@@ -1049,7 +1084,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   type: Limited
   limited:
@@ -1070,7 +1105,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1092,7 +1127,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1116,9 +1151,9 @@ spec:
           dyn(oldObject.metadata).all(f, f in ['annotations', 'managedFields', 'resourceVersion'] || f in dyn(object.metadata)))
           && (object.metadata.?annotations.orValue({}).all(key,
             oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
-            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)')))
+            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|recent-holds-|bootstrap-completed-)')))
           && (oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
-            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)')))
+            key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|recent-holds-|bootstrap-completed-)')))
           && (dyn(object.spec).all(f, f in ['taints'] ||
             f in dyn(oldObject.spec) && dyn(object.spec)[f] == dyn(oldObject.spec)[f]) &&
           dyn(oldObject.spec).all(f, f in ['taints'] || f in dyn(object.spec)))
@@ -1156,14 +1191,14 @@ spec:
     - expression: >-
         object.metadata.?annotations.orValue({}).all(key,
           oldObject.metadata.?annotations[?key] == optional.of(object.metadata.annotations[key]) ||
-          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)'))
+          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|recent-holds-|bootstrap-completed-)'))
       reason: Forbidden
-      message: an agent may set only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
+      message: an agent may set only the annotations readiness.k8s.io/agent, history, held-*, pending-*, recent-holds-* and bootstrap-completed-*
     - expression: >-
         oldObject.metadata.?annotations.orValue({}).all(key, key in object.metadata.?annotations.orValue({}) ||
-          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|bootstrap-completed-)'))
+          key.matches('^readiness[.]k8s[.]io/(agent$|history$|held-|pending-|recent-holds-|bootstrap-completed-)'))
       reason: Forbidden
-      message: an agent may remove only the annotations readiness.k8s.io/agent, history, held-*, pending-* and bootstrap-completed-*
+      message: an agent may remove only the annotations readiness.k8s.io/agent, history, held-*, pending-*, recent-holds-* and bootstrap-completed-*
     - expression: >-
         dyn(object.spec).all(f, f in ['taints'] ||
           f in dyn(oldObject.spec) && dyn(object.spec)[f] == dyn(oldObject.spec)[f]) &&
@@ -1201,7 +1236,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1251,7 +1286,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1313,7 +1348,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: node-readiness-eviction-warning
   validationActions: [Warn]
@@ -1327,7 +1362,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: node-readiness-fence
   validationActions: [Deny]
@@ -1341,7 +1376,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: node-readiness-fence-shim
   validationActions: [Deny]
@@ -1355,7 +1390,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness
     app.kubernetes.io/instance: "node-readiness"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: node-readiness-fence-slots
   validationActions: [Deny]

@@ -202,6 +202,27 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              quarantine:
+                description: >-
+                  Keeps a node that is held again and again out of service, until a person
+                  acknowledges that. It needs maxHeld, and takes at most half of that, or one node.
+                properties:
+                  holds:
+                    description: >-
+                      The hold that does not end by itself, such as 3 for the third. Start-ups,
+                      reboots and holds that begin under a cordon do not count.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  within:
+                    description: The time within which those holds must have begun, such as 24h.
+                    maxLength: 32
+                    type: string
+                required:
+                - holds
+                - within
+                type: object
               recheckOnReboot:
                 description: >-
                   After a reboot, void the node's bootstrap and count conditions last written
@@ -297,6 +318,14 @@ spec:
                 the rule waits for the condition that it would set, so it could never release
                 the node; escalate with another condition
               rule: "!has(self.escalate) || self.conditions.all(c, c.type != self.escalate.?condition.orValue('readiness.k8s.io/Stuck'))"
+            - fieldPath: .quarantine
+              message: >-
+                quarantine needs a maxHeld other than 100%, or a dependency that flaps
+                everywhere would quarantine every node
+              rule: "!has(self.quarantine) || has(self.maxHeld) && (type(self.maxHeld) == int || self.maxHeld != '100%')"
+            - fieldPath: .quarantine.within
+              message: use a duration of at least 1s, such as 30m
+              rule: "!has(self.quarantine) || duration(self.quarantine.within) >= duration('1s')"
             - fieldPath: .taint.value
               message: "use at most 63 letters, digits, '-', '_' or '.', beginning and ending with a letter or digit, or omit the value: no Node would accept this taint"
               optionalOldSelf: true
@@ -570,6 +599,12 @@ spec:
                     type: integer
                   matched:
                     description: "Nodes that the selector matches: held, deferred and released together."
+                    format: int32
+                    type: integer
+                  quarantined:
+                    description: >-
+                      Nodes that stay held until a person acknowledges their quarantine. Present if
+                      the rule has one.
                     format: int32
                     type: integer
                   released:
