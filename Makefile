@@ -27,7 +27,7 @@ test-nodes: build ## Run the tests on real systemd and kubelets (needs root)
 test-vm: build ## Run the tests on a real kernel under QEMU (needs root)
 	tests/lab/vm $(ONLY)
 
-test-release: build ## Try what release/build and release/assemble put in dist/ (docs/releasing.md)
+test-release: build ## Try what release/build and release/assemble put in dist/ (docs/internals/releasing.md)
 	cargo test --workspace --locked --test release -- $(ONLY)
 	release/try-install
 
@@ -39,7 +39,7 @@ mutants: ## Mutate every sixth place in the rules and the core; SHARD=1/6 picks 
 	cargo mutants $(foreach crate,rules agent-core,--package $(crate) --test-package $(crate)) \
 	  --shard $(SHARD) --sharding round-robin --timeout 180 --output "$(TARGET)"
 
-bench: ## Measure the release binaries (docs/performance.md); ONLY="fleet shim" picks measures
+bench: ## Measure the release binaries (docs/internals/performance.md); ONLY="fleet shim" picks measures
 	cargo build --release --locked --bin node-readiness-agent --bin node-readiness-shim
 	cargo run --profile driver --locked --package node-readiness-tests --bin bench -- \
 	  --binaries "$(TARGET)/release" --output "$(TARGET)/bench" $(ONLY)

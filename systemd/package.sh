@@ -64,6 +64,9 @@ install_files() {
   install -D -m 644 "$here/environment" "$1/etc/default/$name"
   install -d "$1/etc/node-readiness/probes.d"
   install -d -m 700 "$1/etc/node-readiness/secrets"
-  install -D -m 644 -t "$1/usr/share/doc/$name" "$repo"/docs/*
+  local page
+  for page in "$repo"/docs/*.md "$repo"/docs/*/*.md; do
+    install -D -m 644 "$page" "$1/usr/share/doc/$name/${page#"$repo"/docs/}"
+  done
   install -D -m 644 -t "$1/usr/share/doc/$name/examples" "$here/probes.yaml"
 }

@@ -1,4 +1,4 @@
-# One image holds the agent and the shim. None is published: docs/install-daemonset.md shows how to build it.
+# One image holds the agent and the shim. None is published: docs/tasks/install-daemonset.md shows how to build it.
 image:
   repository: node-readiness
   # Empty means the chart's appVersion.
@@ -13,7 +13,7 @@ apiServer:
   host: ""
   port: 6443
 
-# What the agents check, as in a probe file (docs/probes.md). A change rolls out with the DaemonSet.
+# What the agents check, as in a probe file (docs/reference/probes.md). A change rolls out with the DaemonSet.
 # Quote text that looks like a number or a boolean, such as "0755" or "yes".
 #   - condition: example.com/CNIReady
 #     http: {url: "http://127.0.0.1:9099/readiness"}
@@ -22,14 +22,14 @@ probes: []
 #   storage:
 #     - {condition: example.com/ScratchMounted, mount: {path: /mnt/scratch}}
 probeSets: {}
-# Ready-made probes: any of host, hardware, kernel, runtime and nvidia (docs/host.md, hardware.md, logs.md).
+# Ready-made probes: any of host, hardware, kernel, runtime and nvidia (docs/tasks/host.md, hardware.md, watch-the-logs.md).
 # They hold nothing until a rule names them.
 presets: []
 
 agent:
   # false leaves out the DaemonSet, for clusters whose agents all run under systemd.
   enabled: true
-  # Runs the agent as root, which `exec`, `cri` and `nvidia` probes need. Read docs/security.md first.
+  # Runs the agent as root, which `exec`, `cri` and `nvidia` probes need. Read docs/reference/security.md first.
   hostAccess: false
   # The namespaces that `pod` probes look into. Every node can then read the pod specs there.
   podProbeNamespaces: []
@@ -71,14 +71,14 @@ shim:
   podAnnotations: {}
   podLabels: {}
   extraArgs: []
-  # Enough for 5,000 nodes and 20 rules (docs/performance.md).
+  # Enough for 5,000 nodes and 20 rules (docs/internals/performance.md).
   resources:
     requests: {cpu: 20m, memory: 48Mi}
 
 # Keeps both pods off Fargate and virtual-kubelet nodes, on top of their `affinity`.
 avoidVirtualNodes: true
 
-# The ResourceQuota without which GKE refuses pods of critical priority (docs/platforms.md).
+# The ResourceQuota without which GKE refuses pods of critical priority (docs/tasks/platforms.md).
 criticalPodQuota:
   enabled: true
 
@@ -87,23 +87,23 @@ openshift:
   enabled: false
   scc: privileged
 
-# Confines each agent to its own Node, and the shim to reporting (docs/admission.md).
+# Confines each agent to its own Node, and the shim to reporting (docs/reference/admission.md).
 fence:
   enabled: true
 
-# Queues the agents' requests in a priority level of their own (docs/performance.md).
+# Queues the agents' requests in a priority level of their own (docs/internals/performance.md).
 flowControl:
   enabled: true
   # Their part of the API server. Kubernetes' own levels have 245 shares between them.
   shares: 2
 
-# Gives DaemonSets a toleration for each rule's taint (docs/admission.md).
+# Gives DaemonSets a toleration for each rule's taint (docs/reference/admission.md).
 autoTolerate:
   enabled: false
   # The MutatingAdmissionPolicy version: v1, v1beta1 or v1alpha1. Empty asks the cluster.
   apiVersion: ""
 
-# For the Prometheus Operator and Grafana (docs/monitoring.md).
+# For the Prometheus Operator and Grafana (docs/tasks/monitoring.md).
 monitoring:
   # Added to each object below, for a Prometheus that selects by label: {release: kube-prometheus-stack}
   labels: {}

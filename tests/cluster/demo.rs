@@ -16,7 +16,7 @@ fn children_of(pid: u32) -> Vec<PathBuf> {
 
 /// Runs each command of the page until it prints what is shown, ages and paths aside: a reader is slower than this.
 async fn follow_the_tutorial(exports: &str, folder: &Path) {
-    let page = fs::read_to_string(repo("docs/tutorial.md")).unwrap();
+    let page = fs::read_to_string(repo("docs/tasks/tutorial.md")).unwrap();
     let blocks = page.split("```console\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let steps = Vec::from_iter(blocks.flat_map(|block| block.split("$ ").skip(1)));
     assert!(steps.len() > 10, "{steps:?}");

@@ -40,7 +40,7 @@ async fn a_bare_metal_node_boots_from_the_package_registers_held_and_is_released
     let mut node = lab.machine("metal").await;
     let recorder = lab.record_node(&node.name).await;
 
-    // The steps of docs/install-systemd.md. The Node does not exist yet.
+    // The steps of docs/tasks/install-systemd.md. The Node does not exist yet.
     let folder = scratch();
     let kubeconfig = folder.path().join("kubeconfig");
     lab.plugin(["enroll", &node.name, "--output"]).arg(&kubeconfig).await.ok();

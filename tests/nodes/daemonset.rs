@@ -28,7 +28,7 @@ fn values(probes: Value) -> Value {
 
 /// Runs the manual's own commands, in a cluster whose Pod Security level is `restricted`.
 async fn install_as_documented(lab: &Lab) {
-    let page = fs::read_to_string(repo("docs/install-daemonset.md")).unwrap();
+    let page = fs::read_to_string(repo("docs/tasks/install-daemonset.md")).unwrap();
     let commands = page
         .split("```")
         .filter_map(|block| block.strip_prefix("sh\n"))

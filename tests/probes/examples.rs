@@ -45,8 +45,9 @@ async fn the_bare_metal_example_notices_a_degraded_array_and_a_lost_link() {
 
 #[test]
 fn every_probe_file_in_the_manual_loads() {
-    let manual =
-        ["docs/probes.md", "docs/logs.md"].map(|page| fs::read_to_string(repo(page)).unwrap()).concat();
+    let pages =
+        ["reference/probes", "reference/logs", "tasks/write-a-probe", "tasks/hardware", "tasks/prove-a-node"];
+    let manual = pages.map(|page| fs::read_to_string(repo(&format!("docs/{page}.md"))).unwrap()).concat();
     let blocks = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let files: Vec<_> = blocks.filter(|block| block.contains("probes:")).collect();
     assert!(files.len() >= 6);

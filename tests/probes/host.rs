@@ -106,7 +106,7 @@ async fn without_a_system_bus_the_clock_cannot_be_judged() {
 
 #[tokio::test]
 async fn the_manuals_rules_fit_the_preset_and_gate_on_the_clock_only_at_bootstrap() {
-    let (page, folder) = (fs::read_to_string(repo("docs/host.md")).unwrap(), Folder::new());
+    let (page, folder) = (fs::read_to_string(repo("docs/tasks/host.md")).unwrap(), Folder::new());
     let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     for (index, block) in blocks.enumerate() {
         folder.write(&format!("{index}.yaml"), block);

@@ -1,4 +1,4 @@
-//! What `release/build` and `release/assemble` have made. Run with `make test-release`; see docs/releasing.md.
+//! What `release/build` and `release/assemble` have made. Run with `make test-release`; see docs/internals/releasing.md.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 use std::{env, fs, path::PathBuf};
@@ -15,7 +15,11 @@ fn dist() -> PathBuf {
 
 /// A shell script in `folder`, with the release's folder as `$DIST`.
 async fn sh(folder: &TempDir, script: &str) -> String {
-    assert!(dist().join("SHA256SUMS").exists(), "there is no release in {:?}; see docs/releasing.md", dist());
+    assert!(
+        dist().join("SHA256SUMS").exists(),
+        "there is no release in {:?}; see docs/internals/releasing.md",
+        dist()
+    );
     let script =
         Run::new("bash").args(["-eo", "pipefail", "-c", &format!("cd \"$0\"; {script}")]).arg(folder.path());
     script.env("DIST", dist()).env("VERSION", VERSION).await.ok()

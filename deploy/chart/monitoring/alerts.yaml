@@ -1,4 +1,4 @@
-# A Prometheus rules file, and the source of the chart's PrometheusRule. docs/runbooks.md says what to do about each alert.
+# A Prometheus rules file, and the source of the chart's PrometheusRule. docs/tasks/runbooks.md says what to do about each alert.
 #
 # Agents serve most of these names too, each for its own node. The join with node_readiness_shim_ready keeps
 # the fleet's figures whatever the jobs are called, and drops them while they are old. `max` makes two shims

@@ -33,7 +33,7 @@
       {{- $readsLogs = or $readsLogs $check.log }}
       {{- range list "exec" "cri" "nvidia" }}
         {{- if and (kindIs "map" (get $check .)) (not $agent.hostAccess) }}
-          {{- fail (printf "%s (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/security.md says what that grants." $place $name .) }}
+          {{- fail (printf "%s (%s): %s probes need root on the node. Set agent.hostAccess=true; docs/reference/security.md says what that grants." $place $name .) }}
         {{- end }}
       {{- end }}
     {{- end }}

@@ -1,4 +1,4 @@
-# A time server fails for every node at once, so the clock belongs in a bootstrap-only rule: see docs/host.md.
+# A time server fails for every node at once, so the clock belongs in a bootstrap-only rule: see docs/tasks/host.md.
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessRule
 metadata:

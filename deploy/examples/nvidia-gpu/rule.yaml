@@ -5,7 +5,7 @@
 #   - {key: remediation.medik8s.io/self-node-remediation, operator: Exists}
 #   - {key: medik8s.io/remediation, operator: Exists}
 # Without the last two, a node that medik8s has rebooted keeps that tool's taint for ever. This rule also holds
-# rebooted nodes, which have pods, so read docs/escalation.md before you add `escalate`.
+# rebooted nodes, which have pods, so read docs/tasks/escalation.md before you add `escalate`.
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessRule
 metadata:

@@ -1,4 +1,4 @@
-//! node-problem-detector's monitors, as probes (docs/from-node-problem-detector.md).
+//! node-problem-detector's monitors, as probes (docs/tasks/from-node-problem-detector.md).
 
 mod checks;
 mod draft;

@@ -52,7 +52,7 @@ async fn by_default_an_agent_serves_every_metric_but_no_bucket_and_few_zeros() {
 
 #[test]
 fn each_alert_has_a_runbook_that_gives_its_delay() {
-    let runbooks = shipped::read("docs/runbooks.md");
+    let runbooks = shipped::read("docs/tasks/runbooks.md");
     let sections = Vec::from_iter(runbooks.split("\n## ").skip(1));
     assert_eq!(sections.len(), shipped::alerts().len());
     for (name, alert) in shipped::alerts() {

@@ -65,13 +65,13 @@ pub fn variable_queries() -> Vec<String> {
 }
 
 pub fn manual_queries() -> Vec<String> {
-    let manual = read("docs/monitoring.md");
+    let manual = read("docs/reference/metrics.md");
     manual.split("```promql").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }
 
 /// The body rows of the manual's tables that have this many columns, without backticks.
 pub fn table_rows(columns: usize) -> Vec<Vec<String>> {
-    let manual = read("docs/monitoring.md");
+    let manual = read("docs/reference/metrics.md");
     let cells = |line: &str| line.trim_matches('|').split('|').map(|c| c.trim().replace('`', "")).collect();
     let rows = manual.lines().filter(|line| line.starts_with("| `")).map(cells);
     rows.filter(|row: &Vec<String>| row.len() == columns).collect()

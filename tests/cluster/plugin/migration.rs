@@ -1,4 +1,4 @@
-//! From the state that NRC leaves and back to it, by the very commands in docs/migration.md.
+//! From the state that NRC leaves and back to it, by the very commands in docs/tasks/migration.md.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -91,9 +91,9 @@ fn shell(cluster: &Cluster, folder: &Path, script: &str) -> Run {
         .env("NO_PROXY", cluster.address().ip().to_string())
 }
 
-/// The commands under one heading of a page in docs/.
+/// The commands under one heading of a page in docs/tasks/.
 fn documented(page: &str, heading: &str) -> String {
-    let text = std::fs::read_to_string(harness::repo("docs").join(page)).unwrap();
+    let text = std::fs::read_to_string(harness::repo("docs/tasks").join(page)).unwrap();
     let (_, rest) =
         text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}"));
     let section = rest.split("\n##").next().unwrap();

@@ -266,7 +266,7 @@ async fn it_leaves_a_probes_condition_alone_and_says_so() {
 /// No repair tool runs here. Each goes by a condition's type, status and transition time.
 #[tokio::test]
 async fn each_example_of_the_manual_sets_what_its_repair_tool_looks_for() {
-    let page = std::fs::read_to_string(repo("docs/escalation.md")).unwrap();
+    let page = std::fs::read_to_string(repo("docs/tasks/escalation.md")).unwrap();
     let wanted_by = |tool: &Value| match tool["kind"].as_str() {
         Some("MachineHealthCheck") => tool["spec"]["checks"]["unhealthyNodeConditions"][0].clone(),
         Some("NodeHealthCheck") => tool["spec"]["unhealthyConditions"][0].clone(),

@@ -1,4 +1,4 @@
-//! Planned work is not a failure (docs/maintenance.md).
+//! Planned work is not a failure (docs/tasks/maintenance.md).
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What keeps one wrong rule, probe or component from taking a fleet down (docs/safety.md).
+//! What keeps one wrong rule, probe or component from taking a fleet down (docs/reference/safety.md).
 
 mod budget;
 mod clocks;

@@ -71,7 +71,7 @@ async fn run(keep: bool) -> Result<ExitCode> {
     if keep {
         let programs = [tools::find("kubectl")?, binary("kubectl-readiness")];
         let folders = std::env::join_paths(programs.iter().filter_map(|program| program.parent()))?;
-        say!("\nThe cluster stays up until Ctrl-C. To follow docs/tutorial.md, in another terminal:");
+        say!("\nThe cluster stays up until Ctrl-C. To follow docs/tasks/tutorial.md, in another terminal:");
         say!("    export KUBECONFIG={}", stage.cluster.admin().kubeconfig.display());
         say!("    export PATH=\"{}:$PATH\"", folders.display());
         say!("    export GPUS={}", signals.path().display());

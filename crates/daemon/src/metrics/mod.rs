@@ -1,7 +1,7 @@
 //! The metrics that the agent serves for its node and the shim for the fleet.
 //!
 //! Those that NRC has keep its labels exactly, so no label says which program served a series. Queries tell
-//! by a join with `shim_ready` or `agent_enforcing`, which only one of them has (docs/monitoring.md).
+//! by a join with `shim_ready` or `agent_enforcing`, which only one of them has (docs/reference/metrics.md).
 
 mod activity;
 mod gauges;

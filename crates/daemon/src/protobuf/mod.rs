@@ -2,7 +2,7 @@
 //!
 //! The API server encodes each revision of a Node in protobuf anyway, for kubelet and the scheduler. Asking for
 //! JSON makes it encode the Node again, far more slowly, and most of that text would be skipped here. kube reads
-//! only JSON, so this layer hands it the few fields of a [`SlimNode`] in that form. docs/performance.md has what
+//! only JSON, so this layer hands it the few fields of a [`SlimNode`] in that form. docs/internals/performance.md has what
 //! that saves.
 
 mod messages;

@@ -63,7 +63,10 @@ pub async fn check(cluster: &Cluster, daemon_set: Option<DaemonSet>) -> Result<V
 
 fn cure(why: &str) -> &'static str {
     let known = CURES.iter().find(|(words, _)| why.contains(words));
-    known.map_or("mend what the message names; docs/platforms.md has each platform's needs", |(_, cure)| cure)
+    known.map_or(
+        "mend what the message names; docs/tasks/platforms.md has each platform's needs",
+        |(_, cure)| cure,
+    )
 }
 
 async fn last_refusal(cluster: &Cluster, daemon_set: &DaemonSet) -> Result<Option<String>> {

@@ -38,7 +38,7 @@ pub async fn controller(cluster: &Cluster) -> Result<Vec<Finding>> {
                     "NRC is still running as {namespace}/{name}, and moves the same taints as the agents"
                 ),
                 format!(
-                    "kubectl -n {namespace} scale deployment {name} --replicas=0 (see docs/migration.md)"
+                    "kubectl -n {namespace} scale deployment {name} --replicas=0 (see docs/tasks/migration.md)"
                 ),
             ));
         }
@@ -53,7 +53,7 @@ pub async fn controller(cluster: &Cluster) -> Result<Vec<Finding>> {
                     "uninstalling the Helm release {release} would delete these rules: {}",
                     some_of(&doomed)
                 ),
-                "take them out of the release first, as docs/migration.md shows; an annotation alone is not enough",
+                "take them out of the release first, as docs/tasks/migration.md shows; an annotation alone is not enough",
             ));
         }
     }

@@ -1,4 +1,4 @@
-//! Measures the agent and the shim on a local control plane. docs/performance.md explains each figure.
+//! Measures the agent and the shim on a local control plane. docs/internals/performance.md explains each figure.
 //!
 //! The driver shares its processors with what it measures, so it does as little as it can while a clock
 //! runs: [`wire`] reads no reply, and [`tape`] reads the watch only afterwards.
