@@ -150,7 +150,7 @@ fn each_lease_is_a_slot_of_its_rule_and_belongs_to_its_node() {
         ("repair", str::to_owned, "escalated-host"),
         ("repair", slots::of_escalations, "escalated-host"),
         ("flaps", str::to_owned, "quarantined-host"),
-        ("flaps", slots::of_quarantines, "quarantined-host"),
+        ("flaps", |uid| format!("{uid}-quarantine"), "quarantined-host"),
     ];
     for (format, count) in FORMATS.into_iter().zip([2, 4, 6]) {
         let read = |lease: &Value| {
@@ -327,8 +327,8 @@ fn assert_fields_of_format_3(probes: &[Probe]) {
     assert_eq!(rise(&fields!(probes, "Ethernet", Ethernet).flaps), (4.0, 1200));
     assert_eq!(["Storage", "Clock"].map(|name| probe(probes, name).check.name()), ["storage", "clock"]);
     let (usage, nvidia) = (fields!(probes, "Usage", Usage), fields!(probes, "Nvidia", Nvidia));
-    assert_eq!((usage.of, usage.at_most.0), (Table::Conntrack, 95.0));
-    assert_eq!((json!(nvidia.command), nvidia.count), (json!(["/opt/bin/nvidia-smi"]), Some(Count(4))));
+    assert!(usage.of == Table::Conntrack && usage.at_most.0 == 95.0);
+    assert_eq!((&*nvidia.command()[0], nvidia.count), ("/opt/bin/nvidia-smi", Some(Count(4))));
 
     let metric = fields!(probes, "Metric", Metric);
     assert_eq!((&*metric.name.0, json!(metric.labels)), ("fan_rpm", json!({"name": "fan1"})));

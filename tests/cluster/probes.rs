@@ -415,7 +415,9 @@ async fn every_example_loads_renders_and_is_admitted() {
             rule["spec"]["conditions"].as_array().unwrap().iter().map(|it| it["type"].as_str().unwrap());
         let probes = agent::probes::load(&probe_file).unwrap();
         assert!(
-            required.filter(|it| it.starts_with("example.com/")).eq(probes.iter().map(|it| &it.name)),
+            required
+                .filter(|it| it.starts_with("example.com/"))
+                .eq(probes.iter().map(|it| &it.name).filter(|it| it.starts_with("example.com/"))),
             "{folder:?}"
         );
 

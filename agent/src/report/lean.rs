@@ -17,8 +17,7 @@ pub fn page(all: &str) -> String {
             Some((name, _)) if name.ends_with("_sum") => {
                 lines.peek().is_none_or(|count| !count.ends_with(" 0"))
             }
-            // A counter that first appears at 1 shows no increase.
-            Some((name, _)) => name.ends_with("_total") || WHOLE.contains(&name) || !line.ends_with(" 0"),
+            Some((name, _)) => !(name.ends_with("_count") && line.ends_with(" 0")),
         };
         match line.strip_suffix(" histogram").filter(|_| line.starts_with("# TYPE")) {
             Some(name) => page.extend([name, " summary\n"]),

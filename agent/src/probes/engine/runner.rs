@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use agent_core::probes::{Answer, Observation, ProbeId};
 use futures_util::future::join_all;
-use probe_config::kinds::exec::Exec;
 use probe_config::{Check, Probe};
 use rules::duration::Human;
 use tokio::sync::{Notify, mpsc, watch};
@@ -94,7 +93,7 @@ impl Runner {
 /// `None` for a log, which is followed all the time.
 async fn run(check: &Check, limit: Duration, cx: &mut Context) -> Option<Answer> {
     let _turn = match check {
-        Check::Exec(Exec { queue: Some(queue), .. }) => Box::pin(cx.shared.queues.turn(queue)).await,
+        Check::Exec(exec) if let Some(queue) = &exec.queue => Box::pin(cx.shared.queues.turn(queue)).await,
         _ => None,
     };
     let answer = match kind_of(check) {
