@@ -106,7 +106,7 @@ impl Scene {
     async fn deferred_metric(&self, agent: &Agent, reason: &str, expected: f64) {
         let labels = [("rule", self.name.as_str()), ("reason", reason)];
         let look = async || agent.metric("node_readiness_rule_deferred_nodes", &labels).await;
-        eventually_eq("the deferred nodes", look, Some(expected)).await;
+        eventually_eq("the deferred nodes", look, Some(expected).filter(|count| *count > 0.0)).await;
     }
 }
 
