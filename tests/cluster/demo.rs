@@ -25,8 +25,12 @@ async fn follow_the_tutorial(exports: &str, folder: &Path) {
             word.starts_with(|c: char| c.is_ascii_digit()) && word.len() > 1 || word.contains("...")
         };
         let is_in = |printed: &String| {
-            let mut printed = printed.split_whitespace();
-            shown.split_whitespace().filter(|word| !varies(word)).all(|word| printed.any(|it| it == word))
+            let fits = |wanted: &str, line: &str| {
+                let mut words = line.split_whitespace();
+                wanted.split_whitespace().filter(|word| !varies(word)).all(|word| words.any(|it| it == word))
+            };
+            let mut lines = printed.lines();
+            shown.lines().filter(|line| !line.is_empty()).all(|wanted| lines.any(|line| fits(wanted, line)))
         };
         let run = async || {
             let shell =

@@ -278,6 +278,21 @@ impl Agent {
         fs::File::open(self.folder.path().join("boot_id")).unwrap().set_modified(time).unwrap();
     }
 
+    /// As [`Self::reboot`], in a later second than any report so far. Conditions show no finer times.
+    pub async fn reboot_later(&mut self) {
+        self.kill();
+        let second = jiff::Timestamp::now().as_second();
+        crate::eventually(
+            "the next second",
+            async || jiff::Timestamp::now().as_second(),
+            |now| *now > second,
+        )
+        .await;
+        self.set_boot_id(&crate::unique("boot"));
+        self.set_boot_time(std::time::SystemTime::now());
+        self.restart().await;
+    }
+
     /// Kills it, starts it in a new boot and waits for `/readyz`.
     pub async fn reboot(&mut self) {
         self.kill();

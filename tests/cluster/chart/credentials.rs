@@ -95,7 +95,7 @@ async fn what_only_names_a_credential_is_let_through() {
         url("http://localhost/kv?key=leader"),
     ]);
     try_render(&values.to_string(), &[]).await.expect_err("the last one cannot be told from a credential");
-    values["agent"]["notSecret"] = json!(["p9"]);
+    values["agent"]["notSecret"] = json!(["p10"]);
     render(&values.to_string()).await;
     lint(&values).await.ok();
 }

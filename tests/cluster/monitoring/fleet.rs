@@ -100,9 +100,9 @@ impl Fleet {
         for selector in [
             r#"nodes_by_state{rule="cni", state="ready"}"#,
             r#"taint_operations_total{rule="cni", operation="remove"}"#,
-            r#"reconciliation_latency_seconds_bucket{rule="cni", operation="remove_taint", le=~"120(.0)?"}"#,
+            r#"reconciliation_latency_seconds_count{rule="cni", operation="remove_taint"}"#,
             r#"bootstrap_completed_total{rule="cni"}"#,
-            r#"bootstrap_duration_seconds_bucket{rule="cni", le=~"600(.0)?"}"#,
+            r#"bootstrap_duration_seconds_count{rule="cni"}"#,
             r#"bootstrap_hold_duration_seconds_count{rule="cni", taint_origin="adopted"}"#,
             r#"enforcement_latency_seconds_count{rule="cni", operation="remove"}"#,
             r#"startup_duration_seconds_count{rule="cni", condition="example.com/CNIReady"}"#,

@@ -228,8 +228,11 @@ async fn it_warns_of_a_wait_that_may_never_end_and_of_a_test_that_would_switch_i
     let is_true = |name| serde_json::json!({"type": name, "requiredStatus": "True"});
     let spec =
         serde_json::json!({"conditionPolicy": "anyOf", "conditions": [is_true("Test"), is_true("Ready")]});
-    let files = format!("{}\n---\n{}", serde_json::json!({"probes": [probe]}), harness::rule("a", "", spec));
-    let said = exits(1, offline(["lint", "--strict", "-"]).stdin(&files).await);
+    let folder = harness::scratch();
+    std::fs::write(folder.path().join("probes.json"), serde_json::json!({"probes": [probe]}).to_string())
+        .unwrap();
+    std::fs::write(folder.path().join("rule.json"), harness::rule("a", "", spec).to_string()).unwrap();
+    let said = exits(1, offline(["lint", "--strict"]).arg(folder.path()).await);
     assert_says(&said, &["Test waits for Chaep, which no probe", "holds no node that has served"]);
-    assert!(!offline(["lint", "--external=Chaep", "-"]).stdin(files).await.ok().contains("Chaep"));
+    assert!(!offline(["lint", "--external=Chaep"]).arg(folder.path()).await.ok().contains("Chaep"));
 }

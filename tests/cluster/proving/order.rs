@@ -70,7 +70,7 @@ async fn a_test_does_not_start_on_another_writers_word_from_the_last_boot() {
     bench.released().await;
 
     bench.cordon(true).await;
-    agent.reboot().await;
+    agent.reboot_later().await;
     let waiting = bench.shows("Unknown", "Waiting").await;
     assert_eq!(waiting.message.unwrap(), "waits for a report of example.com/Driver from this boot");
     assert_eq!(bench.runs().len(), 1);

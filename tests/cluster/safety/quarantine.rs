@@ -82,11 +82,7 @@ async fn start_ups_reboots_and_cordons_do_not_count() {
     pool.start_agent("a").await;
     pool.flap("a").await;
 
-    let agent = pool.agents.get_mut("a").unwrap();
-    agent.kill();
-    agent.set_boot_id("second");
-    agent.set_boot_time(std::time::SystemTime::now() + std::time::Duration::from_secs(2));
-    agent.restart().await;
+    pool.agents.get_mut("a").unwrap().reboot_later().await;
     pool.becomes(&["a"], &[], &[]).await;
     pool.flap("a").await;
 
@@ -114,9 +110,7 @@ async fn a_dependency_that_flaps_everywhere_quarantines_at_most_half_of_the_budg
 #[tokio::test]
 async fn a_dip_after_a_reboot_does_not_count_and_a_label_that_comes_and_goes_ends_nothing() {
     let mut pool = pool(1, 2, &["a"]).await;
-    let agent = pool.agents.get_mut("a").unwrap();
-    agent.set_boot_time(std::time::SystemTime::now() + std::time::Duration::from_secs(2));
-    agent.reboot().await;
+    pool.agents.get_mut("a").unwrap().reboot_later().await;
     let (node, is_recorded) = (pool.name("a"), |node: &_| json!(node).to_string().contains("rebooted"));
     pool.wait_node(&node, "the new boot", is_recorded).await;
     pool.flap("a").await;

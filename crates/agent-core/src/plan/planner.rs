@@ -400,7 +400,9 @@ impl<'a> Planner<'a> {
         // A hold goes before the failure, so that a node never shows a failed condition and no taint.
         let holds =
             self.judgements().filter(|(target, j)| self.begins_hold(j) && !self.keeps_failing(target));
-        let holds: Vec<&Judgement> = holds.map(|(_, judgement)| judgement).collect();
+        // No slot is taken until this boot is on record, so a hold that needs one cannot go before that.
+        let can_go_first = |j: &&Judgement| j.intent == Intent::Hold || !self.node.predates(&self.agent.boot);
+        let holds: Vec<&Judgement> = holds.map(|(_, judgement)| judgement).filter(can_go_first).collect();
         let has_marker = self.judgements().any(|(_, judgement)| voids_bootstrap(judgement, self.node));
         if self.node.predates(&self.agent.boot) && (has_marker || !holds.is_empty()) {
             return;

@@ -53,6 +53,8 @@ struct Run {
 /// All that a test goes by.
 pub struct Situation<'a> {
     pub stored: Option<&'a TestRecord>,
+    /// Another agent has stored that. Its announcement may be just like this one's.
+    pub is_anothers: bool,
     pub shown: Option<&'a Condition>,
     pub recheck: Option<&'a Recheck>,
     /// A rule would hold the node until the test passes.
@@ -126,7 +128,8 @@ impl Test {
         }
 
         let announced = self.announced.take();
-        let is_confirmed = announced.is_some() && announced.as_ref() == situation.stored;
+        let is_confirmed =
+            announced.is_some() && announced.as_ref() == situation.stored && !situation.is_anothers;
         self.is_due = due.is_some() || self.run.is_some();
         match due {
             _ if self.run.is_some() => {}

@@ -59,6 +59,7 @@ impl Probes {
             };
             let situation = Situation {
                 stored: node.annotations.agent.as_ref().and_then(|record| record.tests.get(name)),
+                is_anothers: node.annotations.agent.as_ref().is_some_and(|record| record.mode != agent.mode),
                 shown: node.conditions.get(name),
                 recheck: agent.recheck(node, name),
                 is_required: !gates.is_empty(),

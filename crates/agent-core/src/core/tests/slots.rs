@@ -56,7 +56,11 @@ fn a_refused_hold_keeps_backing_off_while_others_take_turns_with_the_slot() {
             script.grant_one();
         }
         script.grant_one();
-        script.reply(Reply::Node(Err(failure(FailureKind::Refused))));
+        // A hold that ends a deferral adds to the history, and so is tried once more without that.
+        let is_hold = |request: &Request| matches!(request, Request::WriteNode { write, .. } if matches!(write.change, Change::Taints(_)));
+        while script.open.front().is_some_and(is_hold) {
+            script.reply(Reply::Node(Err(failure(FailureKind::Refused))));
+        }
         script.grant();
         let pause = script.wait(99.0);
         script.reply(Reply::Slots(Ok(vec![lease("other")])));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rules::{
-    Rule, Status,
+    NodeView, Rule, Status,
     client::FailureKind,
     duration::whole_seconds,
     orders::{QuarantineEnd, Signature},
@@ -14,7 +14,7 @@ use serde_json::json;
 use super::TEST;
 use crate::{
     network::Watch,
-    scenario::{Adversary, ESCALATE_AFTER, PROBED, TAINTS, TIMER, millis, one_in},
+    scenario::{Adversary, ESCALATE_AFTER, PROBED, TAINTS, TIMER, has_taint, millis, one_in},
     world::{World, wall},
 };
 
@@ -95,9 +95,16 @@ impl World {
         }
     }
 
+    /// Nothing shows that a node was open if it is closed again before an agent has recorded that.
     fn toggle_a_taint(&mut self, host: usize) {
         let kind = TAINTS[self.rng.usize(..2)];
-        self.toggle_taint(host, kind);
+        let is_on_record = |node: &NodeView| {
+            node.annotations.ledger.held.is_empty()
+                && node.annotations.agent.as_ref().is_some_and(|it| it.served && it.empty_since.is_none())
+        };
+        if self.node(host).is_some_and(|node| has_taint(node, kind) || is_on_record(node)) {
+            self.toggle_taint(host, kind);
+        }
     }
 
     fn signature(&self) -> Signature {

@@ -11,12 +11,13 @@ use agent_core::{
     Input,
     probes::{Answer, CUT_SHORT, Observation, ProbeId, Problem},
 };
+use jiff::Timestamp;
 use probe_config::{Probe, ProbeSet};
 
 pub use self::oracle::{Truth, check_bound, check_outcome, check_write, note_revision};
 use crate::{
     scenario::{PROBED, millis, one_in},
-    world::{Happening, Process, World},
+    world::{Happening, Process, World, wall},
 };
 
 pub const TEST: &str = "Test";
@@ -46,8 +47,8 @@ pub struct Bench {
     pub is_broken: bool,
     /// How often its probe has been edited.
     pub edits: u32,
-    /// The boot in which a run last passed, unless a person has asked for another since.
-    pub passed_in: Option<u32>,
+    /// The boot in which a run last passed, and when.
+    pub passed: Option<(u32, Timestamp)>,
 }
 
 pub fn probe(edits: u32) -> Arc<Probe> {
@@ -87,7 +88,7 @@ impl World {
             true => Err(Problem::fail("Failed", "")),
             false => Ok(String::new()),
         };
-        host.bench.passed_in = outcome.is_ok().then_some(host.boot).or(host.bench.passed_in);
+        host.bench.passed = outcome.is_ok().then_some((host.boot, wall(self.now, 0))).or(host.bench.passed);
         self.trace(|_| format!("the test of agent {} ends with {outcome:?}", process.0));
         self.deliver(process, Input::Probes(Observation::Ran(id, vec![Answer::Outcome(outcome)])));
     }

@@ -94,12 +94,23 @@ fn check_test(world: &mut World, host: usize, before: &NodeView, after: &NodeVie
     let is_due = !stored.was_ever_open || truth.has_rebooted_cordoned;
     let [was, is] = [before, after]
         .map(|node| node.annotations.ledger.held.contains_key("uid-r0") && has_taint(node, TAINTS[0]));
-    let is_released = (was && !is) || (is_open(after) && !is_open(before));
+    // An override of the other rule may take the last taint off while this rule's hold is being refused.
+    let is_obeyed = TAINTS
+        .into_iter()
+        .flat_map(|kind| sight.cases(kind))
+        .filter(|case| case.rule.name == "r1")
+        .any(|case| case.is_live());
+    let is_released = (was && !is) || (is_open(after) && !is_open(before) && is_obeyed);
     if is_required && is_released {
-        assert!(truth.asked_at.is_none(), "it is released before the test that was asked for");
+        let passed = world.hosts[host].bench.passed;
+        let has_passed_since = |asked| passed.is_some_and(|(_, at)| asked < at);
+        assert!(
+            truth.asked_at.is_none_or(has_passed_since),
+            "it is released before the test that was asked for"
+        );
         // A rule that does not hold it yet is subject to its timer and its budget.
         assert!(!(was && has_failed), "it is released although its test has failed");
-        let has_passed = world.hosts[host].bench.passed_in == Some(agent.boot);
+        let has_passed = passed.is_some_and(|(boot, _)| boot == agent.boot);
         assert!(
             !is_due || has_passed || (has_failed && !was),
             "it is due a test, and released without its pass"
@@ -157,7 +168,10 @@ fn check_quarantine(world: &mut World, host: usize, before: &NodeView, after: &N
     let is_live = cases.iter().any(|case: &Case| case.rule.name == "r1");
     let [was, is] = [before, after].map(|node| node.annotations.ledger.held.get("uid-r1"));
     assert!(
-        !(truth.is_quarantined && is_live && was.is_some() && is.is_none()),
+        !(truth.is_quarantined
+            && is_live
+            && was.is_some_and(|held| before.has_taint(&held.taint))
+            && is.is_none()),
         "a quarantined node is released"
     );
     let begins = is.is_some_and(|held| was.is_none() && !before.has_taint(&held.taint));
