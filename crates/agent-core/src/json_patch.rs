@@ -6,6 +6,7 @@ use rules::{
     NodeView,
     annotations::{Annotations, Changes},
     names::is_readiness_key,
+    orders::{QuarantineEnd, Recheck},
     overrides::Override,
 };
 use serde_json::{Value, json};
@@ -70,7 +71,9 @@ impl<'a> Patch<'a> {
         labels.iter().for_each(|key| self.test(&member(LABELS, key)));
         let annotations = self.node.pointer(ANNOTATIONS).and_then(Value::as_object).into_iter().flatten();
         let ours = annotations.map(|(key, _)| key.clone()).filter(|key| Annotations::is_ours(key));
-        for key in ours.chain([Override::key()]).collect::<BTreeSet<String>>() {
+        // A person may add these at any time.
+        let orders = [Override::key(), Recheck::key(), QuarantineEnd::key()];
+        for key in ours.chain(orders).collect::<BTreeSet<String>>() {
             self.test(&member(ANNOTATIONS, &key));
         }
         for (index, taint) in self.entries(TAINTS).iter().enumerate() {

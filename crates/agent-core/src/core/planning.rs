@@ -103,6 +103,8 @@ impl Core {
             self.node.get().filter(|node| self.rules.has_been_current() && self.probes.needs_review(node));
         let (Some(node), rules) = (node, self.rules.rules()) else { return };
         self.state.observe(node, rules, now);
+        // It may still be starting. But a test beside workloads is worse than a budget that counts one node too many.
+        self.state.has_served |= node.is_from_nrc() && self.probes.files().iter().any(|probe| probe.once);
         let is_sure = self.rules.is_current() && self.node.is_certain();
         let is_enforcing = self.role() == Role::Enforcing && !self.only_closes_the_gate();
         self.probes.review(&Sight { node, rules, agent: &self.state, is_sure, is_enforcing }, now);

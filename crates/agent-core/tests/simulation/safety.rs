@@ -203,9 +203,8 @@ fn check_new_boot(sight: &Sight, after: &NodeView, coverage: &mut Coverage) {
             told.failed_holds.get(&target) >= Some(&3) || told.is_fighting(&target, sight.agent.at);
         // An override has opened it since it booted, so the rule's timer and budget apply.
         let booted = after.annotations.agent.as_ref().unwrap().boot_time;
-        let covers = |(name, until): (&String, &Timestamp)| {
-            (*name == case.rule.name || name == "*") && booted < *until
-        };
+        let covers =
+            |(name, until): &(String, Timestamp)| (*name == case.rule.name || name == "*") && booted < *until;
         let has_served = sight.truth.overrides.iter().any(covers);
         assert!(
             !must_hold || has_taint(after, kind) || has_tried || has_served,

@@ -157,11 +157,7 @@ impl AgentState {
     /// measure. Call it for each revision of the Node as it comes, so that a heartbeat's age is known without its
     /// writer's clock.
     pub fn observe(&mut self, node: &NodeView, rules: &[Rule], now: Moment) {
-        // A bootstrap that was completed before any agent came is NRC's, and pods may have run ever since.
-        let is_from_nrc = !node.conditions.contains_key(AGENT_READY)
-            && node.annotations.agent.is_none()
-            && !node.annotations.ledger.completed.is_empty();
-        self.has_served |= node.has_served() || is_from_nrc;
+        self.has_served |= node.has_served();
         self.note_emptiness(node);
         self.note_heartbeats(node, now);
         self.note_holds(node, now);

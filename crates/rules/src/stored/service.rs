@@ -43,6 +43,13 @@ impl NodeView {
             || holds.any(|held| held.service.is_some_and(|service| service != Service::Starting))
     }
 
+    /// Whether NRC has completed a bootstrap here, and no agent has come yet. Pods may have run ever since.
+    pub fn is_from_nrc(&self) -> bool {
+        self.annotations.agent.is_none()
+            && !self.conditions.contains_key(crate::AGENT_READY)
+            && !self.annotations.ledger.completed.is_empty()
+    }
+
     /// Whether it is cordoned, or an autoscaler is removing it.
     pub fn is_cordoned(&self) -> bool {
         self.unschedulable || self.taints.iter().any(|taint| Self::marks_removal(&taint.key))

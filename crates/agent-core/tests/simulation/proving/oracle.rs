@@ -133,10 +133,8 @@ fn check_test(world: &mut World, host: usize, before: &NodeView, after: &NodeVie
     if before.annotations.ledger.stuck("uid-r0").is_none()
         && after.annotations.ledger.stuck("uid-r0").is_some()
     {
-        assert!(
-            record(before).is_none_or(|it| it.running_since.is_none()),
-            "it is escalated while its test runs"
-        );
+        let runs = |agent: usize| world.agents[agent].running.as_ref().is_some_and(|it| it.test.is_some());
+        assert!(!world.agents_of(host).into_iter().any(runs), "it is escalated while its test runs");
         let ended = record(before).and_then(|it| Some(it.history.iter().next_back()?.until));
         assert!(
             ended.is_none_or(|ended| agent.wall >= ended + ESCALATE_AFTER),
