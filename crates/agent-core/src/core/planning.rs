@@ -54,6 +54,8 @@ impl Core {
             None => {}
         }
 
+        // A quarantine can begin or end only when its annotation may be written again.
+        let has_quarantines = self.rules.rules().iter().any(|rule| rule.quarantine().is_some());
         // A deadline in the past is blocked by something else, such as an open request, whose end causes a plan.
         let deadlines =
             self.retries.deadlines().chain(self.budget.deadlines()).chain(self.competitors.deadlines());
@@ -61,6 +63,7 @@ impl Core {
             .chain(self.counts.deadlines())
             .chain(self.head_start.deadlines())
             .chain([self.writer.paused_until])
+            .chain(has_quarantines.then_some(self.state.omits_newer_annotations_until))
             .chain(wake_in.map(|wait| now.uptime + wait));
         self.schedule.wake_at = deadlines.filter(|at| *at > now.uptime).min();
     }

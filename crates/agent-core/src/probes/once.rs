@@ -163,9 +163,11 @@ impl Test {
             self.probe.as_ref().zip(self.record()).map(|(probe, it)| self.show(probe, it, situation));
     }
 
-    /// Its own, unless the Node's has come further: the last agent's final write may land late.
+    /// Its own, unless another agent still has the node, or the Node's has come further: the last agent's final write may
+    /// land late.
     fn latest_record(&mut self, situation: &Situation) -> TestRecord {
-        let Some(own) = self.record.take().filter(|_| situation.is_enforcing) else {
+        let is_in_charge = situation.is_enforcing && (self.run.is_some() || !situation.is_anothers);
+        let Some(own) = self.record.take().filter(|_| is_in_charge) else {
             self.announced = None;
             return situation.stored.cloned().unwrap_or_else(|| self.record_of_condition(situation));
         };
