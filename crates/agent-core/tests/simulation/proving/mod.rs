@@ -49,6 +49,8 @@ pub struct Bench {
     pub edits: u32,
     /// The boot in which a run last passed, and when.
     pub passed: Option<(u32, Timestamp)>,
+    /// No run has ended otherwise since.
+    pub has_just_passed: bool,
 }
 
 pub fn probe(edits: u32) -> Arc<Probe> {
@@ -88,6 +90,7 @@ impl World {
             true => Err(Problem::fail("Failed", "")),
             false => Ok(String::new()),
         };
+        host.bench.has_just_passed = outcome.is_ok();
         host.bench.passed = outcome.is_ok().then_some((host.boot, wall(self.now, 0))).or(host.bench.passed);
         self.trace(|_| format!("the test of agent {} ends with {outcome:?}", process.0));
         self.deliver(process, Input::Probes(Observation::Ran(id, vec![Answer::Outcome(outcome)])));

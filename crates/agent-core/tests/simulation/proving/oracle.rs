@@ -153,8 +153,9 @@ fn check_test(world: &mut World, host: usize, before: &NodeView, after: &NodeVie
     if let Some(verdict) = new.filter(|_| old != new) {
         truth.verdict = Some((verdict.result == TestResult::Passed, verdict.boot, verdict.revision));
     } else if new.is_none() {
-        // A run that is announced voids a pass.
-        truth.verdict.take_if(|(passed, ..)| *passed && truth.asked_at.is_some());
+        // A run that is announced voids a pass, even one that has not been recorded yet.
+        let has_just_passed = world.hosts[host].bench.has_just_passed;
+        truth.verdict.take_if(|(passed, ..)| (*passed || has_just_passed) && truth.asked_at.is_some());
     }
 }
 
