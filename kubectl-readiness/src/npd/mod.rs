@@ -178,7 +178,7 @@ fn probe_file(drafts: &[Draft]) -> Result<String> {
 }
 
 /// The name of the file in which the detector finds this monitor.
-fn name_of<'a>(root: &'a Field) -> &'a str {
+fn name_of(root: &Field) -> &str {
     if root.monitor.is_empty() { file_name(&root.document.file) } else { &root.monitor }
 }
 

@@ -152,7 +152,8 @@ impl World {
             return Err(failure);
         }
         self.coverage.extend(is_narrow.then_some("a write on a narrow guard"));
-        let checks: &[fn(&mut World, usize, &NodeView, &NodeView, &Knowledge)] = match self.theme {
+        type Check = fn(&mut World, usize, &NodeView, &NodeView, &Knowledge);
+        let checks: &[Check] = match self.theme {
             Theme::Proving => &[proving::check_write],
             _ => &[
                 safety::check_write,
